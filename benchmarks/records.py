@@ -69,39 +69,42 @@ def tclab(folder: Path) -> Task:
     return Task(model, y, u, t, [y[0, 0]] * 2, guess)
 
 
-def tank_models() -> dict[str, lecfa.Model]:
-    """Candidates for the cascaded tanks, each with more to it than the last.
+def tank_model(knots: int, lags: bool = False, misses: bool = False) -> lecfa.Model:
+    """Two like tanks in cascade, which obey Torricelli's law and are full at a level of 10.
 
-    A pump fills the upper tank, which drains into the lower. Both spill quickly above their brims,
-    the upper partly into the lower, and the sensor of the lower level reads 10 V at most.
+    A pump fills the upper, which drains into the lower and, when full, spills partly into it. The
+    sensor reads 10 V at most, and is linear between so many ``knots``. If it ``lags``, the water
+    takes time to arrive, and if it ``misses``, a small spill runs down the outside.
     """
-    x1, x2, x3, u = sp.symbols("x1 x2 x3 u")
-    k1, k2, k3, k4, k5, k6 = sp.symbols("k1:7")
-    share, brim, offset, idle, lag, rim = sp.symbols("share brim offset idle lag rim")
-    starts = {k1: 0.05, k2: 1, k3: 0.05, k4: 0.05, k5: 0.01, k6: 0, share: 0.5, brim: 8, offset: 2}
-    starts |= {idle: 1, lag: 5, rim: 0}
-    root1, root2 = (sp.sqrt(sp.Max(x, 1e-6)) for x in (x1, x2))
+    upper, lower, arriving, u = sp.symbols("upper lower arriving u")
+    drain, pump, share, lag, rim = sp.symbols("drain pump share lag rim")
+    outflows = [drain * sp.sqrt(sp.Max(level, 1e-6)) for level in (upper, lower)]
+    spills = [sp.Max(level - 10, 0) / 2 for level in (upper, lower)]
+    inflow = (arriving if lags else outflows[0]) + share * spills[0]
+    inflow -= rim * sp.tanh(50 * spills[0]) if misses else 0
+    rates = {upper: pump * u - outflows[0] - spills[0], lower: inflow - outflows[1] - spills[1]}
+    rates |= {arriving: (outflows[0] - arriving) / lag} if lags else {}
 
-    def model(
-        pump: Any, upper: Any, lower: Any, top: Any = brim, lags: bool = False, lost: Any = 0
-    ) -> Any:
-        spill = sp.Max(x1 - 10, 0) / 2
-        inflow = k2 * (x3 if lags else upper) + share * spill - lost * sp.tanh(50 * spill)
-        rates = {x1: k4 * pump - upper - spill, x2: inflow - lower - sp.Max(x2 - top, 0) / 2}
-        rates |= {x3: (upper - x3) / lag} if lags else {}
-        level = sp.Min(x2 + offset if top == brim else x2, 10)
-        used = sp.Tuple(level, *rates.values()).free_symbols
-        params = {name: value for name, value in starts.items() if name in used}
-        options = {"inputs": [u], "outputs": {"y": level}, "dt": 4, "substeps": 3}
-        return lecfa.Model.continuous(rates, params=params, **options)
+    levels, volts = np.linspace(4, 10, knots), sp.symbols(f"volts:{knots}")
+    slopes = np.diff(volts) / np.diff(levels)
+    bends = zip(np.diff(slopes), levels[1:-1], strict=True)
+    reading = volts[0] + slopes[0] * (lower - 4) + sum(b * sp.Max(lower - at, 0) for b, at in bends)
 
+    params = {drain: 0.05, pump: 0.05, share: 0.5}
+    params |= dict(zip(volts, np.linspace(3, 10, knots), strict=True))
+    params |= ({lag: 5} if lags else {}) | ({rim: 0} if misses else {})
+    options = {"inputs": [u], "outputs": {"y": sp.Min(reading, 10)}, "dt": 4, "substeps": 3}
+    return lecfa.Model.continuous(rates, params=params, **options)
+
+
+def tank_models() -> dict[str, lecfa.Model]:
+    """Candidates for the cascaded tanks, each with more to it than the last."""
     return {
-        "Torricelli's law": model(u, k1 * root1, k3 * root2, top=10),
-        "a sensor offset": model(u, k1 * root1, k3 * root2),
-        "a linear outflow": model(u, k1 * root1, k3 * root2 + k6 * x2),
-        "a pump offset": model(u - idle, k5 * x1, k3 * root2),
-        "a lag between the tanks": model(u - idle, k5 * x1, k3 * root2, lags=True),
-        "a small spill that misses": model(u - idle, k5 * x1, k3 * root2, lags=True, lost=rim),
+        "a linear sensor": tank_model(2),
+        "a sensor curve of 7 knots": tank_model(7),
+        "a lag too": tank_model(7, lags=True),
+        "a spill that misses too": tank_model(7, lags=True, misses=True),
+        "13 knots": tank_model(13, lags=True, misses=True),
     }
 
 
@@ -109,7 +112,7 @@ def tanks(folder: Path, model: lecfa.Model, record: str = "Est") -> Task:
     """The record of Schoukens, Mattsson, Wigren and Noël to fit, or ``"Val"`` to test."""
     log = pd.read_csv(folder / "cascaded-tanks/dataBenchmark.csv")
     y, u = log[[f"y{record}"]].to_numpy(), log[[f"u{record}"]].to_numpy()
-    x0 = [5, 5 - model.params.get("offset", 0), 0.05][: len(model.states)]
+    x0 = [6, 6, 0.1][: len(model.states)]
     guess = model.params | dict(zip(model.state_names, x0, strict=True))
     return Task(model, y, u, 4.0 * np.arange(len(y)), x0, guess)
 

@@ -51,11 +51,11 @@ def test_tclab_determines_three_combinations_of_four_parameters(method):
 def test_cascaded_tanks_with_the_model_that_the_estimation_record_chooses():
     tasks = [records.tanks(FOLDER, model) for model in records.tank_models().values()]
     scores = [records.cross_validate(task) for task in tasks]
-    assert_allclose(scores, [0.521, 0.513, 0.218, 0.184, 0.166, 0.160], atol=1e-3)
+    assert_allclose(scores, [0.299, 0.145, 0.127, 0.107, 0.121], atol=1e-3)
     chosen = tasks[np.argmin(scores)]
     test = records.tanks(FOLDER, chosen.model, "Val")
     error = chosen.fit(method="shooting").rmse(lecfa.Experiment(test.y, test.u))["y"]
-    assert error == pytest.approx(0.296, abs=1e-3)  # short of the published 0.18
+    assert error <= 0.24
 
 
 def test_a_measured_pendulum_in_four_segments():

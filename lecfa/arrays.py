@@ -77,6 +77,21 @@ def as_positive(value: Any, name: str) -> float:
     return number
 
 
+def as_nonnegative(value: Any, name: str) -> float:
+    """Return one finite number of at least zero."""
+    number = as_number(value, name)
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be zero or more, and finite, but is {number:g}")
+    return number
+
+
+def as_level(level: Any) -> float:
+    """Return the probability that a band or an interval is to have."""
+    if not 0 < (level := as_number(level, "level")) < 1:
+        raise ValueError(f"level is a probability between 0 and 1, such as 0.95, but is {level:g}")
+    return level
+
+
 def as_count(value: Any, name: str, least: int = 0) -> int:
     """Return a whole number of at least ``least``."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):

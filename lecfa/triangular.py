@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lecfa.arrays import Array
-from lecfa.compiled import jit, jit_sums
+from lecfa.compiled import jit, jit_inline, jit_sums
 
 # A column is dependent if the others explain all but this fraction of its length.
 RANK_TOLERANCE = 1e-12
@@ -95,10 +95,11 @@ def back_substitute(factor: Array, vector: Array) -> None:
         vector[i] /= factor[i, i]
 
 
-@jit
-def forward_substitute(factor: Array, vector: Array) -> None:
-    """Overwrite ``vector`` with (R')⁻¹ vector, for the leading block R of matching size."""
-    for i in range(len(vector)):
+@jit_inline
+def whiten(root: Array, vector: Array, sources: Array) -> None:
+    """Solve root' sources = vector, as far as both reach. A source that moves nothing is zero."""
+    for i in range(min(len(root), len(sources))):
+        rest = vector[i]
         for j in range(i):
-            vector[i] -= factor[j, i] * vector[j]
-        vector[i] /= factor[i, i]
+            rest -= root[j, i] * sources[j]
+        sources[i] = rest / root[i, i] if root[i, i] else 0.0

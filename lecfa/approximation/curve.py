@@ -9,8 +9,8 @@ import numpy as np
 import sympy as sp
 
 from lecfa.approximation.fit import Fit
-from lecfa.approximation.tables import read_points, spread_sigma
-from lecfa.arrays import Array, as_number, require
+from lecfa.approximation.tables import read_points, shaped, spread_sigma
+from lecfa.arrays import Array, as_level, require
 from lecfa.symbolic.kernel import Kernel, compile_kernel
 from lecfa.symbolic.names import name_of
 
@@ -39,11 +39,6 @@ class Curve:
     def columns(self) -> list[str]:
         return [name_of(variable) for variable in self.kernel.variables]
 
-    def shaped(self, values: Array, single: bool = False) -> Any:
-        """Drop the axes that the user's model and points did not have."""
-        values = values if self.is_vector else values[:, 0]
-        return values[0] if single else values
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CurveFit(Fit):
@@ -63,12 +58,13 @@ class CurveFit(Fit):
     def residuals(self) -> Array:
         """The measurements less the model, unweighted, with NaN where one is missing."""
         curve = self._curve
-        return curve.shaped(curve.y - curve.kernel(curve.x, list(self.params.values()))[0])
+        errors = curve.y - curve.kernel(curve.x, list(self.params.values()))[0]
+        return shaped(errors, curve.is_vector, False)
 
     def predict(self, data: Any) -> Array:
         """The model on each row of ``data``: shape (r,), or (r, m) for a list of outputs."""
         values, _, single = self._evaluate(data, self._curve.without_slopes)
-        return self._curve.shaped(values, single)
+        return shaped(values, self._curve.is_vector, single)
 
     def confidence_band(self, data: Any, level: float = 0.95) -> tuple[Array, Array]:
         """Lower and upper limits that hold the true curve, at each row, with this probability."""
@@ -123,17 +119,15 @@ class CurveFit(Fit):
         sigma = spread_sigma(sigma, values.shape)
         require(sigma >= 0, sigma, "sigma", "zero or more")
         margin = self._margin(slopes, level, sigma)
-        shaped = self._curve.shaped
-        return shaped(values - margin, single), shaped(values + margin, single)
+        axes = self._curve.is_vector, single
+        return shaped(values - margin, *axes), shaped(values + margin, *axes)
 
     def _margin(self, slopes: Array, level: float, sigma: Any) -> Array:
         from scipy.special import ndtri, stdtrit
 
-        if not 0 < as_number(level, "level") < 1:
-            raise ValueError(f"level is a probability, such as 0.95, but is {level}")
+        tail = (1 + as_level(level)) / 2
         if self.noise == math.inf:
             return np.full(slopes.shape[:2], math.inf)
-        tail = (1 + level) / 2
         variance = self._directions.spread(slopes)
         if self.noise is None:
             return ndtri(tail) * np.sqrt(variance + sigma**2)

@@ -161,21 +161,13 @@ def _read_curve(expr: Any, data: Any, y: Any, sigma: Any, fitted: tuple[str, ...
         sigma = tables.column(data, name_of(sigma), "data")
     tables.require_same_index([*columns, y, sigma])
     if named:
-        y, sigma = (
-            _by_output(table, outputs, what) for table, what in ((y, "y"), (sigma, "sigma"))
-        )
+        y, sigma = tables.in_order(y, outputs, "y"), tables.in_order(sigma, outputs, "sigma")
 
     y = tables.read_measurements(y, len(expressions))
     x = tables.stack(columns, names, "data", len(y))
     tables.require_finite_columns(x, names, "data", y)
     sigma = None if sigma is None else tables.read_sigma(sigma, y)
     return Curve(kernel, outputs, is_vector, x, y, sigma)
-
-
-def _by_output(table: Any, outputs: tuple[str, ...], what: str) -> Any:
-    if not tables.is_table(table):
-        return table
-    return tables.stack([tables.column(table, name, what) for name in outputs], outputs, what)
 
 
 def _sigma_of(curve: Curve) -> Array:

@@ -14,7 +14,15 @@ from lecfa.approximation import tables
 from lecfa.approximation.design import Design, Terms
 from lecfa.approximation.families import Bumps, Written
 from lecfa.approximation.regression import Regression
-from lecfa.arrays import Array, as_count, as_finite, as_number, as_positive, require, require_memory
+from lecfa.arrays import (
+    Array,
+    as_count,
+    as_finite,
+    as_nonnegative,
+    as_positive,
+    require,
+    require_memory,
+)
 from lecfa.symbolic.kernel import compile_kernel
 from lecfa.symbolic.names import as_expressions, name_of, require_distinct
 
@@ -167,7 +175,7 @@ class Features:
         ``y`` has shape (r,), or (r, m) for several outputs; NaN marks a missing entry. Samples
         that cannot tell the features apart are refused, with the rank.
         """
-        ridge = read_ridge(ridge)
+        ridge = as_nonnegative(ridge, "ridge")
         tables.require_same_index([points, y])
         is_vector = np.ndim(y) == 2
         y = tables.read_measurements(y, np.shape(y)[1] if is_vector else 1)
@@ -211,13 +219,6 @@ class FeatureFit:
         """The weighted sum, written out."""
         sums = sp.ImmutableMatrix(self.weights).T * sp.ImmutableMatrix(self.features.expressions)
         return sums[0] if self.weights.ndim == 1 else sums
-
-
-def read_ridge(ridge: Any) -> float:
-    """A penalty on the squared weights."""
-    if not 0 <= (ridge := as_number(ridge, "ridge")) < math.inf:
-        raise ValueError(f"ridge must be zero or more, and finite, but is {ridge}")
-    return ridge
 
 
 def _written(

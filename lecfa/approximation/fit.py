@@ -1,8 +1,6 @@
 """The result of a least-squares fit, and its report."""
 
-import html
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -10,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from lecfa.approximation.least_squares import Path, Point, Solver
+from lecfa.approximation.report import Report, report_table
 from lecfa.approximation.uncertainty import Directions
 from lecfa.arrays import Array
 from lecfa.symbolic.names import Named, quoted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(Report):
     """Fitted parameters and their uncertainty. Printing it gives a report.
 
     Attributes
@@ -61,9 +60,6 @@ class Fit:
         rows = zip(self.params, self.params.values(), self.stderr.values(), strict=True)
         table = report_table(("parameter", "estimate", "standard error"), rows)
         return "\n".join([*table, "", *self._remarks()])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
     def _remarks(self) -> list[str]:
         weighted = "Weighted residual" if self.noise is None else "Residual"
@@ -120,25 +116,3 @@ def summarize(
         "path": solver.path,
         "_directions": directions,
     }
-
-
-def report_table(
-    header: tuple[str, str, str], rows: Iterable[tuple[str, float, float]]
-) -> list[str]:
-    """Aligned lines, each with a name, an estimate and its error."""
-    cells = [header, *((name, *_rounded(value, error)) for name, value, error in rows)]
-    first, second, third = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [f"{a:<{first}}  {b:>{second}}  {c:>{third}}" for a, b, c in cells]
-
-
-def _rounded(value: float, error: float) -> tuple[str, str]:
-    """Three digits of the error, and the estimate to about the same decimal place."""
-    if not (value and 0 < error < math.inf):
-        return f"{value:.6g}", f"{error:.3g}"
-    digits = 3 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error))
-    return _to_digits(value, min(max(digits, 3), 15)), _to_digits(error, 3)
-
-
-def _to_digits(number: float, digits: int) -> str:
-    text = f"{number:#.{digits}g}".rstrip(".")
-    return f"{float(text):.0f}" if "e+" in text and abs(number) < 1e6 else text

@@ -12,7 +12,7 @@ import sympy as sp
 from lecfa.approximation import layers, tables
 from lecfa.approximation.network_fit import NetworkFit, read_samples
 from lecfa.approximation.training import Training
-from lecfa.arrays import Array, as_choice, as_count, as_number, as_positive, require_memory
+from lecfa.arrays import Array, as_choice, as_count, as_nonnegative, as_positive, require_memory
 from lecfa.symbolic.kernel import compile_kernel
 from lecfa.symbolic.names import as_expressions, variables_in
 
@@ -90,16 +90,12 @@ class Network:
         for name in as_choice(self.method, "method", _UNUSED):
             if getattr(self, name) is not None:
                 raise ValueError(f"method {self.method!r} takes no {name}; leave it out")
-        for name in ("epochs", "batch_size"):
+        count = functools.partial(as_count, least=1)
+        readers: dict[str, Any] = {"epochs": count, "batch_size": count}
+        readers |= {"step_size": as_positive, "weight_decay": as_nonnegative}
+        for name, read in readers.items():
             if getattr(self, name) is not None:
-                settle(name, as_count(getattr(self, name), name, least=1))
-        if self.step_size is not None:
-            settle("step_size", as_positive(self.step_size, "step_size"))
-        if self.weight_decay is not None:
-            decay = as_number(self.weight_decay, "weight_decay")
-            if not 0 <= decay < math.inf:
-                raise ValueError(f"weight_decay must be zero or more, and finite, but is {decay}")
-            settle("weight_decay", decay)
+                settle(name, read(getattr(self, name), name))
 
     def fit(self, points: Any, y: Any, *, start: NetworkFit | None = None) -> NetworkFit:
         """Train on ``points``, (r, n), and targets ``y``, (r,) or (r, m). Either may be a table.

@@ -59,7 +59,7 @@ class NetworkFit:
     def predict(self, points: Any) -> Array:
         """The network at each point: shape (r,), or (r, m) if the targets had columns."""
         x, single = _read_points(points, self.columns, self.sizes[0])
-        return self._shaped(self._evaluate(x), single)
+        return tables.shaped(self._evaluate(x), self._is_vector, single)
 
     def gradient(self, points: Any) -> Array:
         """The slopes of :meth:`predict` by the inputs: shape (r, n), or (r, m, n)."""
@@ -72,7 +72,7 @@ class NetworkFit:
                 _, costates, _, _ = layers.sweep(*self._code, block, np.tile(unit, (len(block), 1)))
                 slopes[first : first + 256, output] = costates[0].T
         require(np.isfinite(slopes), slopes, "the network's slope at these points", "finite")
-        return self._shaped(slopes, single)
+        return tables.shaped(slopes, self._is_vector, single)
 
     def backpropagate(self, points: Any, y: Any) -> Adjoint:
         """Both passes for half the mean squared error on these samples, in the data's units.
@@ -109,18 +109,13 @@ class NetworkFit:
     def _pairs(self, theta: Array) -> list[tuple[Array, Array]]:
         return [(layer[:-1].T, layer[-1]) for layer in layers.split(theta, self._code[1])]
 
-    def _shaped(self, values: Array, single: bool) -> Any:
-        values = values if self._is_vector else values[:, 0]
-        return values[0] if single else values
-
 
 def read_samples(points: Any, y: Any, earlier: NetworkFit | None) -> tuple[Array, Array, Any, Any]:
     """The points and targets of the rows that have a target, and the names of their columns."""
     tables.require_same_index([points, y])
     columns, n = (earlier.columns, earlier.sizes[0]) if earlier else _layout(points, "points")
     outputs, m = (earlier.outputs, earlier.sizes[-1]) if earlier else _layout(y, "y")
-    if outputs and tables.is_table(y):
-        y = tables.stack([tables.column(y, name, "y") for name in outputs], outputs, "y")
+    y = tables.in_order(y, outputs, "y") if outputs else y
     if not n * m:
         raise ValueError(f"a network needs inputs and outputs, but has {n} and {m}")
     y = tables.read_measurements(y, m)

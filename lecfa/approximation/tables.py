@@ -53,6 +53,13 @@ def stack(
     return table
 
 
+def in_order(data: Any, names: Sequence[str], what: str) -> Any:
+    """A table's columns with these names, side by side. Anything else is left as it is."""
+    if not is_table(data):
+        return data
+    return stack([column(data, name, what) for name in names], names, what)
+
+
 def read_points(
     data: Any, names: Sequence[str], what: str, y: Array | None = None
 ) -> tuple[Array, bool]:
@@ -79,6 +86,12 @@ def read_points(
         raise ValueError(f"y has {len(y)} rows, but {what} has {len(points)}")
     require_finite_columns(points, names, what, y)
     return points, single
+
+
+def shaped(values: Array, is_vector: bool, single: bool) -> Any:
+    """Results of shape (r, m, ...), less the axes that the user's outputs and points lacked."""
+    values = values if is_vector else values[:, 0]
+    return values[0] if single else values
 
 
 def require_finite_columns(points: Array, names: Sequence[str], what: str, y: Any = None) -> None:

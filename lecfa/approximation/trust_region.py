@@ -10,7 +10,7 @@ import numpy as np
 
 from lecfa.arrays import EPSILON, Array
 from lecfa.compiled import jit
-from lecfa.triangular import add_rows, back_substitute, forward_substitute, norm, pivot
+from lecfa.triangular import add_rows, back_substitute, norm, pivot, whiten
 
 STEP_TOLERANCE = 1e-10
 
@@ -65,7 +65,7 @@ def _damped_step(factor: Array, weights: Array, scale: Array, radius: float) -> 
         if length <= 1.1 * radius:
             break
         # Newton's method on 1/length = 1/radius, which is nearly linear in the damping.
-        forward_substitute(damped, scaled)
+        whiten(damped, scaled, scaled)
         damping += (length / radius - 1) * (length / norm(scaled)) ** 2
     return step, damping > 0
 

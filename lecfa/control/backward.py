@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lecfa.approximation.features import Features, read_ridge
+from lecfa.approximation.features import Features
 from lecfa.approximation.network import Network
-from lecfa.arrays import Array, require_memory
+from lecfa.arrays import Array, as_nonnegative, require_memory
 from lecfa.control.learners import EXACT, learner, rms
 from lecfa.control.minimum import Inputs, Objective
 from lecfa.control.policy import Policy
@@ -145,7 +145,7 @@ def iterate(
 
     ``back_up(policy, k)`` uses the fits so far, and gives points whose columns have ``names``.
     """
-    ridge = None if ridge is None else read_ridge(ridge)
+    ridge = None if ridge is None else as_nonnegative(ridge, "ridge")
     horizon, discount, fits = policy.horizon, policy.discount, [None] * len(approximators)
     settling = _Settling(0 if horizon else discount)
     policy = replace(policy, fits=fits, residuals=np.full(horizon or 0, math.inf))

@@ -17,6 +17,8 @@ from numba.extending import intrinsic
 
 from lecfa.arrays import Array
 from lecfa.compiled import jit_in_place
+from lecfa.dynamics.stepping import wrap
+from lecfa.lanes import spread
 
 
 class Moves(NamedTuple):
@@ -98,7 +100,7 @@ def _locate(
         for i in range(len(points)):
             x = points[i, j]
             if wraps[j] and abs(x - middle) > math.pi:
-                x -= math.tau * np.rint((x - middle) / math.tau)
+                x = middle + wrap(x - middle)
             outside[i] |= not first - slack <= x <= last + slack
             x = min(max(x, first), last)
             if not knots[j, cell] <= x <= knots[j, cell + 1]:  # neighbours often share a cell
@@ -138,9 +140,10 @@ def _blend(typing: Any, strides: Any, table: Any, node: Any, fractions: Any, row
             if axis == n - 1:
                 address = b.bitcast(b.gep(values.data, [corner]), pair.as_pointer())
                 return b.load(address, align=8, typ=pair)
-            opposite, both = b.add(corner, b.extract_value(args[0], axis)), pair(None)
-            for lane in lanes:
-                both = b.insert_element(both, share[axis], lane)
+            opposite, both = (
+                b.add(corner, b.extract_value(args[0], axis)),
+                spread(b, share[axis], 2),
+            )
             return mix(face(axis + 1, corner), face(axis + 1, opposite), both)
 
         edge = face(0, args[2])

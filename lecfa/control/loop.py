@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lecfa.arrays import Array, as_count, require_memory
+from lecfa.arrays import Array, require_memory
 from lecfa.control.policy import Policy, positions
 from lecfa.control.problem import ControlProblem, require_problem
-from lecfa.control.trajectory import Trajectory
+from lecfa.control.trajectory import Trajectory, read_steps
 from lecfa.dynamics.logs import read_state, read_vector
 from lecfa.errors import ConvergenceError
 from lecfa.progress import progress
@@ -88,9 +88,7 @@ def closed_loop(
         raise TypeError(
             f"observer must be a Filter or MovingHorizon, not {type(observer).__name__}"
         )
-    steps = as_count(plant.horizon if steps is None else steps, "steps")
-    if steps > (plant.horizon or steps):
-        raise ValueError(f"steps is {steps}, but the horizon is {plant.horizon}")
+    steps = read_steps(steps, plant.horizon)
     believed = model if observer is None else observer.model
     seen = positions(believed.output_names, model.output_names, "outputs")
     told = positions(believed.input_names, model.input_names, "inputs")

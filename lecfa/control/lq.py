@@ -8,7 +8,7 @@ import numpy as np
 from lecfa.arrays import Array, as_count, as_finite, require_memory
 from lecfa.control import riccati
 from lecfa.control.stationary import stabilising_solution
-from lecfa.control.trajectory import Trajectory
+from lecfa.control.trajectory import Trajectory, read_steps
 from lecfa.progress import batches
 
 _FAILURES = {
@@ -52,11 +52,7 @@ class LQSolution:
         x0 = as_finite(x0, "x0").reshape(-1)
         if x0.shape != (n,):
             raise ValueError(f"x0 must have {n} entries, but has {len(x0)}")
-        if self.K.ndim == 3:
-            steps = len(self.K) if steps is None else steps
-            if as_count(steps, "steps") > len(self.K):
-                raise ValueError(f"steps is {steps}, but the horizon is {len(self.K)}")
-        steps = as_count(steps, "steps")
+        steps = read_steps(steps, len(self.K) if self.K.ndim == 3 else None)
         require_memory(steps * (n + m), f"{steps:,} steps")
         A, B, K = self._A, self._B, self.K.reshape(-1, m, n)
         states, inputs = np.empty((steps + 1, n)), np.empty((steps, m))

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from lecfa.approximation.tables import is_table, read_points, require_same_index
-from lecfa.arrays import Array, as_choice, as_count, require_memory
-from lecfa.control.problem import ControlProblem, require_problem
-from lecfa.control.trajectory import Rollout
-from lecfa.progress import progress
+from lecfa.arrays import Array, as_choice, as_count
+from lecfa.control.problem import ControlProblem, require_problem, run_forward
+from lecfa.control.trajectory import Rollout, read_steps
 from lecfa.symbolic.names import quoted
 
 
@@ -110,18 +109,13 @@ class Policy(ABC):
         seen = positions(self.state_names, problem.state_names, "states")
         applied = positions(problem.input_names, self.input_names, "inputs")
         start, single = _read(x0, problem.state_names, "x0")
-        steps, (r, n), m = self._steps(steps, problem), start.shape, len(applied)
-        require_memory((steps + 1) * r * (n + m), f"{steps:,} steps from {r:,} states")
-        predicted = self.value(start[:, seen], 0)
-        states, inputs, cost = np.empty((steps + 1, r, n)), np.empty((steps, r, m)), np.zeros(r)
-        states[0] = start
-        for k in progress(range(steps), "rollout"):
-            asked = self._minimise(states[k].take(seen, axis=1), self._stage(k))[0]
-            inputs[k] = asked[:, applied].clip(problem.lower, problem.upper)
-            paid, states[k + 1] = problem.advance(states[k], inputs[k], k)
-            cost += problem.discount**k * paid
-        if steps == problem.horizon:
-            cost += problem.discount**steps * problem.terminal(states[-1])
+        steps, predicted = self._steps(steps, problem), self.value(start[:, seen], 0)
+
+        def act(x: Array, k: int) -> Array:
+            asked = self._minimise(x.take(seen, axis=1), self._stage(k))[0]
+            return asked[:, applied].clip(problem.lower, problem.upper)
+
+        states, inputs, cost = run_forward(problem, start, act, steps)
         runs: Any = states, inputs, cost, predicted
         if single:
             runs = states[:, 0], inputs[:, 0], cost.item(), predicted.item()
@@ -160,12 +154,10 @@ class Policy(ABC):
         return int(k)
 
     def _steps(self, steps: int | None, problem: ControlProblem) -> int:
-        horizon = min(self.horizon or math.inf, problem.horizon or math.inf)
-        if steps is None:
-            return int(horizon if horizon < math.inf else 1 + math.log(1e-6, problem.discount))
-        if as_count(steps, "steps") > horizon:
-            raise ValueError(f"steps is {steps}, but the horizon is {horizon}")
-        return int(steps)
+        horizon = min(filter(None, [self.horizon, problem.horizon]), default=None)
+        if steps is None and horizon is None:
+            return int(1 + math.log(1e-6, problem.discount))
+        return read_steps(steps, horizon)
 
 
 def _read(points: Any, names: tuple[str, ...], what: str) -> tuple[Array, bool]:

@@ -1,6 +1,7 @@
 """An optimal control problem: a model, its costs, a horizon and bounds on the inputs."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 import sympy as sp
 
 from lecfa.approximation.tables import read_bounds, read_points
-from lecfa.arrays import Array, as_count, as_number
+from lecfa.arrays import Array, as_count, as_number, require_memory
 from lecfa.compiled import jit_in_place
 from lecfa.control.trajectory import Trajectory
 from lecfa.dynamics.logs import read_state
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, point_of, require_model
 from lecfa.dynamics.stepping import DISCRETE, FAILURES, NOT_FINITE, Stepper, advance, wrap, wrapped
+from lecfa.progress import progress
 from lecfa.symbolic.kernel import Kernel, call_kernel, compile_kernel
 from lecfa.symbolic.names import as_expressions, quoted, variables_in
 
@@ -51,9 +53,7 @@ class ControlProblem:
         bounds: Any = None,
         discount: float = 1,
     ) -> None:
-        if not isinstance(model, Model):
-            raise TypeError(f"model must be a lecfa.Model, but is {model!r}")
-        if not model.inputs or model.dt is None:
+        if not require_model(model).inputs or model.dt is None:
             raise ValueError("model needs inputs to choose and a time step; give it inputs and dt")
         self.model, self.dt, self.wraps = model, model.dt, model.state_angles
         self.state_names, self.input_names = model.state_names, model.input_names
@@ -78,9 +78,8 @@ class ControlProblem:
 
     def kernel(self, cost: sp.Expr | list[sp.Expr], slopes: bool = False) -> Kernel:
         """A cost, or several, as machine code at points (x, u, t). Slopes are by x and u."""
-        model = self.model
-        variables = (*model.states, *model.inputs, model.time or sp.Symbol("(time)"))
-        return compile_kernel(cost, variables, model.parameters, wrt=variables[:-1] * slopes)
+        point = point_of(self.model)
+        return compile_kernel(cost, point, self.model.parameters, wrt=point[:-1] * slopes)
 
     def step(self, x: Any, u: Any, k: int = 0) -> tuple[Array, Array]:
         """The stage costs, (r,), and successors, (r, n), of r states and inputs at stage k."""
@@ -113,15 +112,10 @@ class ControlProblem:
 
     def simulate(self, x0: Any, inputs: Any) -> Trajectory:
         """Apply a sequence of inputs. The terminal cost is paid if they reach the horizon."""
-        inputs = self.read_inputs(inputs, "inputs")
-        states, cost = np.tile(read_state(self.model, x0), (len(inputs) + 1, 1)), 0.0
-        for k in range(len(inputs)):
-            paid, states[k + 1 : k + 2] = self.advance(states[k : k + 1], inputs[k : k + 1], k)
-            cost += self.discount**k * paid.item()
-        if len(inputs) == self.horizon:
-            cost += self.discount ** len(inputs) * self.terminal(states[-1:]).item()
+        inputs, start = self.read_inputs(inputs, "inputs"), read_state(self.model, x0)[None]
+        states, _, cost = run_forward(self, start, lambda _, k: inputs[k], len(inputs))
         names = {"state_names": self.state_names, "input_names": self.input_names}
-        return Trajectory(states, inputs, cost, **names)
+        return Trajectory(states[:, 0], inputs, cost.item(), **names)
 
     def read_inputs(self, inputs: Any, name: str) -> Array:
         """Inputs with a row for each of the first stages, within their bounds."""
@@ -171,6 +165,23 @@ def require_problem(problem: Any) -> ControlProblem:
     if not isinstance(problem, ControlProblem):
         raise TypeError(f"problem must be a lecfa.ControlProblem, but is {problem!r}")
     return problem
+
+
+def run_forward(
+    problem: ControlProblem, starts: Array, act: Callable[[Array, int], Array], steps: int
+) -> tuple[Array, Array, Array]:
+    """The states, inputs and costs of runs from r ``starts``, under the inputs ``act(x, k)``."""
+    (r, n), m = starts.shape, len(problem.input_names)
+    require_memory((steps + 1) * r * (n + m), f"{steps:,} steps from {r:,} states")
+    states, inputs, cost = np.empty((steps + 1, r, n)), np.empty((steps, r, m)), np.zeros(r)
+    states[0] = starts
+    for k in progress(range(steps), "running"):
+        inputs[k] = act(states[k], k)
+        paid, states[k + 1] = problem.advance(states[k], inputs[k], k)
+        cost += problem.discount**k * paid
+    if steps == problem.horizon:
+        cost += problem.discount**steps * problem.terminal(states[-1])
+    return states, inputs, cost
 
 
 def read_horizon(horizon: Any, discount: Any) -> tuple[int | None, float]:

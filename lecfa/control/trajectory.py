@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lecfa.arrays import Array
+from lecfa.arrays import Array, as_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,3 +62,11 @@ class Rollout(Trajectory):
     def _costs(self) -> str:
         runs = f", on average over {len(self.cost)} starts" if np.ndim(self.cost) else ""
         return f"{super()._costs()}, predicted {np.mean(self.predicted_cost):.6g}{runs}"
+
+
+def read_steps(steps: Any, horizon: int | None) -> int:
+    """The length of a run: by default the horizon, and never more."""
+    steps = as_count(horizon if steps is None else steps, "steps")
+    if horizon is not None and steps > horizon:
+        raise ValueError(f"steps is {steps}, but the horizon is {horizon}")
+    return steps

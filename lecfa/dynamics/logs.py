@@ -7,10 +7,10 @@ import numpy as np
 
 from lecfa.approximation.tables import (
     column,
+    in_order,
     is_table,
     read_measurements,
     require_same_index,
-    stack,
 )
 from lecfa.arrays import Array, as_count, as_finite, as_floats, require, require_memory
 from lecfa.symbolic.names import by_name, quoted
@@ -129,9 +129,7 @@ def _index(*parts: Any) -> Any:
 def _columns(data: Any, names: tuple[str, ...], what: str) -> Any:
     if hasattr(data, "iloc") and data.ndim == 1 and data.name is not None:
         return as_floats(data, f"column {data.name!r} of {what}")
-    if not (is_table(data) and is_named(data)):
-        return data
-    return stack([column(data, name, what) for name in names], names, what)
+    return in_order(data, names, what) if is_named(data) else data
 
 
 def _inputs(model: "Model", u: Any) -> Array:

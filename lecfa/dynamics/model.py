@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from lecfa.arrays import Array, as_choice, as_count, as_number, as_positive
+from lecfa.arrays import Array, as_choice, as_count, as_nonnegative, as_number, as_positive
 from lecfa.dynamics import simulation, stepping
 from lecfa.dynamics.declaration import declare, find, is_shifted, listed, plain, read_params
 from lecfa.dynamics.logs import read_state, read_vector
@@ -19,7 +19,6 @@ from lecfa.symbolic.names import Named, name_of, variables_in
 from lecfa.symbolic.printing import latex
 
 _METHODS = {"rk4": stepping.RK4, "euler": stepping.EULER}
-_NO_TIME = sp.Symbol("(time)")
 # Properties that no parameter changes, and that take longer to work out than a short run does.
 _DERIVED = "state_names", "input_names", "state_angles", "output_angles", "feedthrough"
 
@@ -251,10 +250,7 @@ class Model:
 
     def step(self, x: Any, u: Any = None, *, t: float = 0, dt: float | None = None) -> Array:
         """The state one step after ``x``, from the time or stage ``t``."""
-        after = self._advance(self.stepper(), x, u, t, dt)[0]
-        for i in np.flatnonzero(self.state_angles):
-            after[i] = stepping.wrap(after[i])
-        return after
+        return stepping.wrapped(self._advance(self.stepper(), x, u, t, dt)[0], self.state_angles)
 
     def linearize(
         self, x: Any, u: Any = None, *, t: float = 0, dt: float | None = None
@@ -279,7 +275,7 @@ class Model:
             raise ValueError("a discrete model has no dt; leave it out")
         if dt is None and self.dt is None:
             raise ValueError("the length of the step is unknown; pass dt, or give the model one")
-        dt = self.dt if dt is None else 0.0 if as_number(dt, "dt") == 0 else as_positive(dt, "dt")
+        dt = self.dt if dt is None else as_nonnegative(dt, "dt")
         point = read_state(self, x, "x"), read_vector(u, self.input_names, "u"), as_number(t, "t")
         after, jacobian = np.empty(s.n), np.empty((s.n, s.columns))
         status = stepping.advance(s, *point, dt, after, jacobian)
@@ -302,9 +298,8 @@ class Model:
         if key not in self._compiled:
             extra = find(by, self.inputs + self.parameters, "by", "inputs and parameters")
             wrt = self.states + extra if slopes else ()
-            variables = (*self.states, *self.inputs, self.time or _NO_TIME)
             addresses = [
-                compile_kernel(part, variables, self.parameters, wrt=wrt).address
+                compile_kernel(part, point_of(self), self.parameters, wrt=wrt).address
                 for part in (self.dynamics[:moving], list(self.outputs.values()))
             ]
             used = [set(variables_in([rate]).values()) for rate in self.dynamics[:moving]]
@@ -351,3 +346,18 @@ class Model:
         order = [*map(plain, self.parameters + self.states)]
         rows = r" \\[3pt] ".join(f"{name} &= {latex(plain(right), order)}" for name, right in sides)
         return rf"$\displaystyle \begin{{aligned}} {rows} \end{{aligned}}$"
+
+
+def require_model(model: Any) -> Model:
+    """Refuse anything but a model."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            "model must be a lecfa.Model, made by Model.continuous or Model.discrete, not "
+            f"{type(model).__name__}"
+        )
+    return model
+
+
+def point_of(model: Model) -> tuple[sp.Expr, ...]:
+    """The symbols (x, u, t), in the order in which compiled loops hand them to a kernel."""
+    return *model.states, *model.inputs, model.time or sp.Symbol("(time)")

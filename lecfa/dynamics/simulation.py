@@ -1,6 +1,7 @@
 """Running a model forward, with or without noise."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 from lecfa.arrays import Array
 from lecfa.compiled import jit_in_place, jit_inner
 from lecfa.dynamics.covariances import read_process_noise, read_roots, step_noise
-from lecfa.dynamics.lanes import keep_scalar
 from lecfa.dynamics.logs import read_schedule, read_state
 from lecfa.dynamics.stepping import FAILURES, NOT_FINITE, PAUSE, Stepper, advance, observe, wrap
 from lecfa.errors import ConvergenceError
-from lecfa.progress import batches
+from lecfa.lanes import keep_scalar
+from lecfa.progress import run_to_end
 
 if TYPE_CHECKING:
     from lecfa.dynamics.model import Model
@@ -96,28 +97,19 @@ def simulate(
     arrays: list[Any] = [process, measurement, log.u, log.t, log.dt]
     arrays += [model.state_angles, model.output_angles, states, outputs]
     arrays += [np.empty(n), np.empty(outputs.shape[1]), np.zeros((n, n))]
-
-    def result(end: int) -> Simulation:
-        parts = log.t[:end], states[:end], log.u[: min(given, end)], outputs[:end]
-        return Simulation(*parts, model, log.labels[:end])
-
-    for k, last in batches(count, 50_000, "simulating"):
-        while k < last:
-            k, status = _run(*steppers, k, last, *arrays)
-            if status < 0:
-                where = f"at sample {k} (t = {log.t[k]:g})"
-                raise ConvergenceError(
-                    f"the simulation failed {where}: {FAILURES[status]}", result(k)
-                )
-    return result(count)
+    end, failure = run_to_end(partial(_run, *steppers, *arrays), count, 50_000, "simulating")
+    parts = log.t[:end], states[:end], log.u[: min(given, end)], outputs[:end]
+    run = Simulation(*parts, model, log.labels[:end])
+    if failure:
+        where = f"at sample {end} (t = {log.t[end]:g})"
+        raise ConvergenceError(f"the simulation failed {where}: {FAILURES[failure]}", run)
+    return run
 
 
 @jit_in_place
 def _run(
     s: Stepper,
     with_slopes: Stepper | None,
-    first: int,
-    last: int,
     process: Array,
     measurement: Array,
     u: Array,
@@ -130,6 +122,8 @@ def _run(
     x: Array,
     y: Array,
     root: Array,
+    first: int,
+    last: int,
 ) -> tuple[int, int]:
     """Fill in samples from first towards last. Returns the next sample, and its failure or 0.
 

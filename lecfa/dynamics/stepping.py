@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lecfa.arrays import Array
 from lecfa.compiled import jit_in_place, jit_inline, jit_inner
-from lecfa.dynamics.lanes import LANES, combine, keep_scalar
+from lecfa.lanes import FEW_LANES, combine, keep_scalar
 from lecfa.symbolic.kernel import call_kernel
 
 index = numba.uint64  # an index that cannot be negative needs no test
@@ -54,7 +54,7 @@ class Stepper(NamedTuple):
 
 def workspace(n: int, m: int, columns: int, rows: int) -> Array:
     """Scratch space, with the rows that are named below."""
-    padded = columns + -columns % LANES
+    padded = columns + -columns % FEW_LANES
     work = np.zeros((ZERO + 1, max(rows * (n + m + 1), columns * padded)))
     work[IDENTITY:TANGENT_SUM, : columns * padded : padded + 1] = 1.0
     return work
@@ -110,7 +110,7 @@ def advance_by(
     jacobian: Array,
 ) -> int:
     """Like ``advance``, in so many substeps. For 0, the step is refined until it is accurate."""
-    work, count, padded = s.work, max(substeps, 1), s.columns + -s.columns % LANES
+    work, count, padded = s.work, max(substeps, 1), s.columns + -s.columns % FEW_LANES
     while True:
         _load(s, x, u, t)
         for j in range(index(s.rows * s.n)):
@@ -207,16 +207,16 @@ def _carry_tangent(s: Stepper, h: float, row: int, padded: int) -> None:
             slope = _slope(work[index(SLOPES + stage), index(i * s.columns + k)])
             out = rate + i * padded
             so_far = out if entry and s.pattern[index(entry - 1), 0] == i else zero
-            for j in range(padded // LANES):
+            for j in range(padded // FEW_LANES):
                 keep_scalar()
-                combine(work, out, so_far, slope, point + k * padded, j * LANES)
+                combine(work, out, so_far, slope, point + k * padded, j * FEW_LANES)
         weight, ahead = h if s.method == EULER else h * WEIGHTS[stage], h * NODES[stage + 1]
         point = TANGENT_STAGE * size
         end = (TANGENT if stage == s.method - 1 else TANGENT_SUM) * size
-        for j in range(s.moving * padded // LANES):
+        for j in range(s.moving * padded // FEW_LANES):
             keep_scalar()
-            combine(work, point, start, ahead, rate, j * LANES)
-            combine(work, end, total, weight, rate, j * LANES)
+            combine(work, point, start, ahead, rate, j * FEW_LANES)
+            combine(work, end, total, weight, rate, j * FEW_LANES)
         total = end
 
 

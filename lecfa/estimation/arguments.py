@@ -20,15 +20,6 @@ class Assumptions(NamedTuple):
     measurement: Array  # (1, outputs, outputs), or one for each sample
 
 
-def require_model(model: Any) -> Model:
-    """Refuse anything but a model."""
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"model must be made by Model.continuous or Model.discrete, not {type(model).__name__}"
-        )
-    return model
-
-
 def read_assumptions(
     model: Model,
     y: Array | None,

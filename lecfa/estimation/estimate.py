@@ -1,6 +1,5 @@
 """The result of a filter or a smoother, and the tests of whether to believe it."""
 
-import html
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -8,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lecfa.approximation.fit import report_table
+from lecfa.approximation.report import Report, report_table
 from lecfa.approximation.tables import read_points
-from lecfa.arrays import Array, as_number
+from lecfa.arrays import Array, as_level
 from lecfa.dynamics.model import Model
+from lecfa.dynamics.stepping import wrapped
 from lecfa.estimation.consistency import Consistency, check_innovations
 from lecfa.symbolic.names import name_of, quoted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Estimate:
+class Estimate(Report):
     """The states of a model over a log, with their uncertainty. Printing it gives a report.
 
     ``estimate["x"]`` is the mean of the state x at each sample; its symbol works too.
@@ -83,8 +83,7 @@ class Estimate:
         truth, _ = read_points(states, self.model.state_names, "states")
         if truth.shape != self.mean.shape:
             raise ValueError(f"states has {len(truth)} rows, but the estimate {len(self.mean)}")
-        errors = truth - self.mean
-        errors -= self.model.state_angles * 2 * np.pi * np.rint(errors / (2 * np.pi))
+        errors = wrapped(truth - self.mean, self.model.state_angles)
         scale = np.where(self.std > 0, self.std, np.inf)
         correlations, errors = self.cov / scale[:, None] / scale[:, :, None], errors / scale
         weights = np.linalg.pinv(correlations, rcond=1e-13, hermitian=True)
@@ -95,9 +94,7 @@ class Estimate:
 
     def interval(self, state: Any, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and the upper end of an interval for one state, at each sample."""
-        if not 0 < as_number(level, "level") < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does, but is {level}")
-        margin = -NormalDist().inv_cdf((1 - level) / 2) * self.std[:, self._column(state)]
+        margin = -NormalDist().inv_cdf((1 - as_level(level)) / 2) * self.std[:, self._column(state)]
         return self[state] - margin, self[state] + margin
 
     def to_frame(self) -> Any:
@@ -130,6 +127,3 @@ class Estimate:
         table = report_table(("state", "last estimate", "standard deviation"), rows)
         summary = f"Log-likelihood {self.log_likelihood:.2f} over {len(self.mean):,} samples."
         return "\n".join([*table, "", summary, repr(self.consistency)])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"

@@ -199,10 +199,7 @@ def _by_output(model: Model, sigma: Any, y: Any) -> Any:
     if hasattr(sigma, "iloc") and sigma.ndim == 1 and set(model.output_names) <= set(sigma.index):
         sigma = dict(sigma)  # such as the result of DataFrame.std()
     tables.require_same_index([y, sigma])
-    if not tables.is_table(sigma):
-        return sigma
-    columns = [tables.column(sigma, name, "sigma") for name in model.output_names]
-    return tables.stack(columns, model.output_names, "sigma")
+    return tables.in_order(sigma, model.output_names, "sigma")
 
 
 def _lead(model: Model, log: Log, t0: Any) -> Array:

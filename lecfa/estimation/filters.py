@@ -7,9 +7,9 @@ import numpy as np
 
 from lecfa.arrays import require_memory
 from lecfa.dynamics.logs import Log, read_log
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, require_model
 from lecfa.errors import ConvergenceError
-from lecfa.estimation.arguments import read_assumptions, require_model
+from lecfa.estimation.arguments import read_assumptions
 from lecfa.estimation.estimate import Estimate
 from lecfa.estimation.kalman import ROOT
 from lecfa.estimation.recursion import (
@@ -21,7 +21,7 @@ from lecfa.estimation.recursion import (
     forward,
     new_record,
 )
-from lecfa.progress import batches
+from lecfa.progress import batches, run_to_end
 
 
 def ekf(
@@ -175,14 +175,15 @@ def over_log(
     count, m = log.y.shape
     floats = (1 + 2 * smoothing) * n * (n + 1) + m * (m + 2)
     require_memory(count * floats, f"the estimates at {count:,} samples")
-    out, log_likelihood = new_record(count, n, m, smoothing), 0.0
-    for reached, last in batches(count, batch, "estimating"):
-        while reached < last:
-            status, reached, part = loop(running, *log[:4], out, reached, last)
-            log_likelihood += part
-            if status:
-                return status, Record(*[results[:reached] for results in out]), log_likelihood
-    return 0, out, log_likelihood
+    out, evidence = new_record(count, n, m, smoothing), []
+
+    def part(first: int, last: int) -> tuple[int, int]:
+        status, reached, log_likelihood = loop(running, *log[:4], out, first, last)
+        evidence.append(log_likelihood)
+        return reached, status
+
+    reached, status = run_to_end(part, count, batch, "estimating")
+    return status, Record(*[results[:reached] for results in out]), sum(evidence)
 
 
 def conclude(

@@ -20,16 +20,7 @@ import numpy as np
 from lecfa.arrays import Array
 from lecfa.compiled import jit_inline, jit_inner
 from lecfa.dynamics.stepping import wrap
-from lecfa.estimation.lanes import (
-    LANES,
-    absolute,
-    load,
-    plus,
-    store,
-    times,
-    unless_cancelled,
-    zeros,
-)
+from lecfa.lanes import LANES, absolute, load, plus, store, times, unless_cancelled, zeros
 
 # The matrices of a workspace.
 ROOT = 0  # the upper triangular root of the state's covariance

@@ -9,7 +9,7 @@ from typing import Any
 from lecfa.approximation.fit import summarize
 from lecfa.approximation.multistart import best_fit
 from lecfa.arrays import as_choice, as_count
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, require_model
 from lecfa.estimation.experiments import Experiment, read_runs
 from lecfa.estimation.model_fit import ModelFit
 from lecfa.estimation.routes import MAX_ITERATIONS, Search
@@ -99,8 +99,7 @@ def fit_model(
         options: dict[str, Any] = {"x0": x0, "t": t, "t0": t0, "sigma": sigma, "bounds": bounds}
         options |= {"method": method, "max_iterations": max_iterations}
         return best_fit(functools.partial(_fit_from, model, y, u, options), guess, executor)
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a lecfa.Model, not {type(model).__name__}")
+    require_model(model)
     route = as_choice(method, "method", _METHODS)
     listed = isinstance(y, list | tuple) and any(isinstance(each, Experiment) for each in y)
     given = y if listed else [y if isinstance(y, Experiment) else Experiment(y)]

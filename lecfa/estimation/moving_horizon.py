@@ -8,8 +8,8 @@ import numpy as np
 from lecfa.approximation.tables import read_bounds
 from lecfa.arrays import Array, as_count
 from lecfa.dynamics.logs import read_log
-from lecfa.dynamics.model import Model
-from lecfa.estimation.arguments import Assumptions, read_assumptions, require_model
+from lecfa.dynamics.model import Model, require_model
+from lecfa.estimation.arguments import Assumptions, read_assumptions
 from lecfa.estimation.edges import round_off
 from lecfa.estimation.estimate import Estimate
 from lecfa.estimation.filters import conclude, over_log

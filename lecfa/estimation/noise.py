@@ -1,6 +1,5 @@
 """Noise variances by maximum likelihood."""
 
-import html
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lecfa.approximation.fit import report_table
+from lecfa.approximation.report import Report, report_table
 from lecfa.arrays import Array, as_choice
 from lecfa.dynamics.logs import read_log
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, require_model
 from lecfa.errors import ConvergenceError
-from lecfa.estimation.arguments import read_assumptions, require_model
+from lecfa.estimation.arguments import read_assumptions
 from lecfa.estimation.estimate import Estimate
 from lecfa.estimation.filters import run
 from lecfa.estimation.recursion import begin
@@ -27,7 +26,7 @@ _ADVICE = "The data may be free of noise, or the filter may have lost track; try
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class NoiseFit:
+class NoiseFit(Report):
     """The most likely noise. Printing it gives a report.
 
     Attributes
@@ -67,9 +66,6 @@ class NoiseFit:
         if unknown := [name for name, _, error in rows if error == math.inf]:
             lines.append(f"The data do not determine: {', '.join(unknown)}.")
         return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def fit_noise(

@@ -1,6 +1,7 @@
 """Which changes of the state, or of augmented parameters, leave every output as it is."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from lecfa.arrays import Array, require_memory
 from lecfa.compiled import jit
 from lecfa.dynamics.logs import Log, read_schedule, read_state
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, require_model
 from lecfa.dynamics.stepping import FAILURES, NOT_FINITE, PAUSE, Stepper, advance_by, observe
 from lecfa.errors import ConvergenceError
-from lecfa.progress import batches
+from lecfa.progress import run_to_end
 from lecfa.symbolic.names import Named
 
 # A second run starts this fraction away. Whatever that changes was decided by rounding.
@@ -94,8 +95,7 @@ def observability(
       l_w, kappa, v_w cannot be told apart: changes in the ratio +1 %, -3 %, +1 % cancel.
       Can be found: q, omega.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a lecfa.Model, not {type(model).__name__}")
+    require_model(model)
     start, (log, _) = read_state(model, x0), read_schedule(model, u, steps, t, default_steps=100)
     n, count = len(start), len(log.t)
     require_memory(6 * count * len(model.outputs) * n, f"the sensitivities of {count:,} samples")
@@ -165,12 +165,10 @@ def _separate(basis: Array, doubt: float) -> Array:
 def _sensitivities(s: Stepper, x: Array, log: Log, refinement: int) -> Array:
     """The derivative of each sample's outputs by the first state."""
     slopes, tangent = np.zeros((len(log.t), log.y.shape[1], s.n)), np.eye(s.n)
-    for k, last in batches(len(slopes), 10_000, "testing observability"):
-        while k < last:
-            k, status = _run(s, refinement, x, tangent, log.u, log.t, log.dt, slopes, k, last)
-            if status < 0:
-                message = f"the run failed at sample {k}: {FAILURES[status]}"
-                raise ConvergenceError(message, slopes[:k])
+    loop = partial(_run, s, refinement, x, tangent, log.u, log.t, log.dt, slopes)
+    k, failure = run_to_end(loop, len(slopes), 10_000, "testing observability")
+    if failure:
+        raise ConvergenceError(f"the run failed at sample {k}: {FAILURES[failure]}", slopes[:k])
     return slopes
 
 
@@ -188,35 +186,19 @@ def _run(
     last: int,
 ) -> tuple[int, int]:
     """Carry x and its tangent towards last. Returns the next sample, and its failure or 0."""
-    work, after, A, product = 0, np.empty(s.n), np.empty((s.n, s.n)), np.empty((s.n, s.n))
-    y, C = np.empty(slopes.shape[1]), np.empty((slopes.shape[1], s.n))
+    work, A, y, C = 0, np.empty((s.n, s.n)), np.empty(slopes.shape[1]), np.empty(slopes.shape[1:])
     for k in range(first, last):
         if work > PAUSE:
             return k, 0
         if k:
-            count = advance_by(s, s.substeps, x, u[k - 1], t[k - 1], dt[k - 1], after, A)
-            if count > 0:
-                count = advance_by(
-                    s, refinement * count, x, u[k - 1], t[k - 1], dt[k - 1], after, A
-                )
+            step = x.copy(), u[k - 1], t[k - 1], dt[k - 1], x, A
+            count = advance_by(s, s.substeps, *step)
+            count = advance_by(s, refinement * count, *step) if count > 0 else count
             if count < 0:
                 return k, count
             work += count * s.n
-            _multiply(A, tangent, product)
-            for i in range(s.n):
-                x[i] = after[i]
-                for j in range(s.n):
-                    tangent[i, j] = product[i, j]
+            np.dot(A, tangent.copy(), tangent)
         if not observe(s, x, u[k], t[k], y, C):
             return k, NOT_FINITE
-        _multiply(C, tangent, slopes[k])
+        np.dot(C, tangent, slopes[k])
     return last, 0
-
-
-@jit
-def _multiply(left: Array, right: Array, product: Array) -> None:
-    for i in range(len(left)):
-        for j in range(len(right)):
-            product[i, j] = 0.0
-            for k in range(len(right)):
-                product[i, j] += left[i, k] * right[k, j]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lecfa.approximation.tables import column
-from lecfa.arrays import Array, as_floats, as_number, require
+from lecfa.arrays import Array, as_finite_number, as_floats, as_nonnegative, require
 from lecfa.dynamics.logs import read_vector
-from lecfa.dynamics.model import Model
+from lecfa.dynamics.model import Model, require_model
 from lecfa.errors import ConvergenceError
-from lecfa.estimation.arguments import read_assumptions, require_model
+from lecfa.estimation.arguments import read_assumptions
 from lecfa.estimation.binding import bind
 from lecfa.estimation.recursion import begin, explain, forward, new_record
 from lecfa.symbolic.names import quoted
@@ -120,10 +120,9 @@ class Filter:
         driven, interval = u is not None or len(self._u), 0.0
         if driven:
             _read(self._u, u, self.model.input_names, "u")
+        t = None if t is None else as_finite_number(t, "t")
         if t is None:
             interval = self._interval(None, "t") if self._measured else 0.0
-        elif not math.isfinite(t := as_number(t, "t")):
-            raise ValueError(f"t must be finite, but is {t}")
         elif self._measured:
             interval = self._interval(t - self._time, "the time since the last sample")
         elif self._time and not math.isclose(t, self._time):
@@ -143,8 +142,7 @@ class Filter:
                     f"the step's length is unknown; pass {name}, or give the model a dt"
                 )
             return self.model.dt
-        if not 0 <= (dt := as_number(dt, name)) < math.inf:
-            raise ValueError(f"{name} must be finite and not negative, but is {dt:g}")
+        dt = as_nonnegative(dt, name)
         if not self.model.is_continuous and dt not in (0, 1):
             raise ValueError(f"a discrete model moves one stage at a time, but {name} is {dt:g}")
         return dt

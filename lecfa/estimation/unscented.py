@@ -7,12 +7,12 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from lecfa.arrays import EPSILON, Array, as_finite, as_number, as_positive
+from lecfa.arrays import EPSILON, Array, as_finite_number, as_positive
 from lecfa.compiled import jit_inner
 from lecfa.dynamics.model import Model
 from lecfa.dynamics.stepping import Stepper, wrap
 from lecfa.estimation.kalman import EXTRA, ROOT, ROWS, clear
-from lecfa.estimation.lanes import CANCELLED
+from lecfa.lanes import CANCELLED
 
 # An angle computed with one of these can jump by a turn between two sigma points.
 _JUMPING = (sp.atan2, sp.atan, sp.arg, sp.Mod, sp.floor, sp.ceiling, sp.frac, sp.Piecewise)
@@ -33,12 +33,12 @@ class Cloud(NamedTuple):
 def new_cloud(model: Model, alpha: Any, beta: Any, kappa: Any) -> Cloud:
     """Room for the points that these constants of :func:`lecfa.ukf` describe."""
     n, alpha = len(model.states), as_positive(alpha, "alpha")
-    kappa = 3.0 - n if kappa is None else as_number(as_finite(kappa, "kappa"), "kappa")
+    kappa = 3.0 - n if kappa is None else as_finite_number(kappa, "kappa")
     spread = alpha * alpha * (n + kappa)
     if not 0 < spread < math.inf:
         raise ValueError(f"alpha² ({n} + kappa) must be positive and finite, but is {spread:g}")
     least = -alpha * alpha * kappa / n
-    beta = least + 2 / n if beta is None else as_number(as_finite(beta, "beta"), "beta")
+    beta = least + 2 / n if beta is None else as_finite_number(beta, "beta")
     if beta < least:
         raise ValueError(
             f"beta is {beta:g}, which could make a variance negative; with this alpha and kappa "

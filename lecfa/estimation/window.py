@@ -19,6 +19,7 @@ from lecfa.arrays import Array, require_memory
 from lecfa.compiled import jit_inline, jit_inner
 from lecfa.dynamics.model import Model
 from lecfa.estimation import kalman
+from lecfa.triangular import whiten
 
 Rows = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -131,16 +132,6 @@ def allocate(model: Model, capacity: int) -> tuple[Window, Sweep]:
         bound_noise=np.zeros((1, 1)),
         work=kalman.workspace(max(3 * n, p)),
     )
-
-
-@jit_inline
-def whiten(root: Array, vector: Array, sources: Array) -> None:
-    """Solve root' sources = vector. A source that moves nothing is zero."""
-    for i in range(len(root)):
-        rest = vector[i]
-        for j in range(i):
-            rest -= root[j, i] * sources[j]
-        sources[i] = rest / root[i, i] if root[i, i] else 0.0
 
 
 @jit_inner

@@ -9,8 +9,9 @@ from lecfa.dynamics.covariances import step_noise
 from lecfa.dynamics.stepping import PAUSE, Stepper, wrap
 from lecfa.estimation import kalman
 from lecfa.estimation.recursion import Record
-from lecfa.estimation.window import NO, ZERO, Rows, Sweep, Window, carry, measure, whiten
+from lecfa.estimation.window import NO, ZERO, Rows, Sweep, Window, carry, measure
 from lecfa.estimation.window_solver import MAX_ITERATIONS, linearise, set_noise, set_process, solve
+from lecfa.triangular import whiten
 
 
 class Sliding(NamedTuple):

@@ -11,8 +11,8 @@ from lecfa.compiled import jit_in_place, jit_inner
 from lecfa.dynamics import stepping
 from lecfa.dynamics.stepping import Stepper, advance_by, observe, wrap
 from lecfa.estimation import kalman
-from lecfa.estimation.window import NO, ZERO, Rows, Sweep, Window, hold_bounds, smooth, whiten
-from lecfa.triangular import norm
+from lecfa.estimation.window import NO, ZERO, Rows, Sweep, Window, hold_bounds, smooth
+from lecfa.triangular import norm, whiten
 
 MAX_ITERATIONS = 500
 # The distance to the optimum, in standard deviations, and the defects, relative to the states.

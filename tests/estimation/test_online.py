@@ -123,7 +123,7 @@ def test_a_copy_goes_on_by_itself(method, clone):
         (lambda kf: kf.predict(nan), "u must be finite"),
         (lambda kf: kf.predict(1, dt=0.5), "one stage at a time"),
         (lambda kf: kf.step(1), "u is missing"),
-        (lambda kf: kf.step(1, 1, t=-1), "not negative"),
+        (lambda kf: kf.step(1, 1, t=-1), "zero or more"),
         (lambda kf: kf.step(1, 1, t=math.inf), "t must be finite"),
     ],
 )

@@ -1,8 +1,8 @@
-"""Eight adjacent entries of a matrix row, held and computed as one value.
+"""Adjacent entries of a matrix row, held and computed as one value.
 
-A filter's rows are so short that a compiler's own vector loops spend their time starting and
-stopping. Rows padded to a whole number of lanes need neither. LLVM maps the operations here to
-whatever vector instructions the processor has.
+Loops over a model's states are so short that a compiler's own vector loops spend their time
+starting and stopping: a step of a small model runs about three times slower. Rows padded to a whole
+number of lanes need neither. LLVM maps the operations here to the processor's vector instructions.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LANES = 8
+LANES, FEW_LANES = 8, 4  # for a filter's rows, and for the rows of a step's Jacobian
 
 # A sum that is this much smaller than its terms holds nothing but their rounding errors.
 CANCELLED = 1e-13
@@ -37,13 +37,41 @@ def _address(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, colum
     return builder.bitcast(entry, _VECTOR.as_pointer())
 
 
-def _spread(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def spread(builder: Any, number: Any, lanes: int = LANES) -> Any:
+    """Emit the vector that has this number in every lane."""
+    empty = ir.VectorType(number.type, lanes)(None)
+    first = builder.insert_element(empty, number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
     return signature, lambda context, builder, _, args: emit(builder, *args)
+
+
+@intrinsic
+def keep_scalar(typing: Any) -> Any:
+    """Do nothing, in a way that stops the enclosing loop from being vectorised."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return numba.void(), emit
+
+
+@intrinsic
+def combine(typing: Any, work: Any, out: Any, base: Any, factor: Any, term: Any, at: Any) -> Any:
+    """``out = base + factor * term`` for ``FEW_LANES`` entries from ``at``, as offsets in work."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(work)(context, builder, args[0]).data
+        factors = spread(builder, args[3], FEW_LANES)
+        places = (builder.gep(data, [builder.add(args[i], args[5])]) for i in (1, 2, 4))
+        target, *sources = (builder.bitcast(place, factors.type.as_pointer()) for place in places)
+        first, second = (builder.load(source, align=8, typ=factors.type) for source in sources)
+        builder.store(builder.fadd(first, builder.fmul(factors, second)), target, align=8)
+
+    offset = numba.int64
+    return numba.void(work, offset, offset, numba.float64, offset, offset), emit
 
 
 @intrinsic
@@ -77,7 +105,7 @@ def times(typing: Any, number: Any, value: Any) -> Any:
     """``number * value``."""
     return _operation(
         _lanes(numba.float64, _lanes),
-        lambda builder, a, b: builder.fmul(_spread(builder, a), b, flags=["contract"]),
+        lambda builder, a, b: builder.fmul(spread(builder, a), b, flags=["contract"]),
     )
 
 

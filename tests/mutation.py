@@ -54,7 +54,7 @@ TESTS = {
     "lq riccati stationary": "lq darex",
     "grid interpolation policy problem": "grid policy problem",
     "local loop": "local loop",
-    "shooting shot": "shooting",
+    "corners newton shooting shot": "shooting",
     "backward fitted_q fitted_value learners minimum transitions": (
         "minimum fitted_lq fitted_value fitted_q transitions"
     ),

@@ -48,7 +48,7 @@ def sweep(
                 G[i, j] += Rk[i, j]
             for j in range(n):
                 gain[i, j] += Nk[j, i]
-        status = _solve_semidefinite(G, gain, Rk, input_doubt, state_doubt)
+        status = solve_semidefinite(G, gain, Rk, input_doubt, state_doubt)
         if status != SOLVED:
             return status, k
 
@@ -93,7 +93,7 @@ def _rounding(weight: Array, M: Array, roots: Array, doubt: Array) -> None:
 
 
 @jit
-def _solve_semidefinite(G: Array, right: Array, R: Array, doubt: Array, state_doubt: Array) -> int:
+def solve_semidefinite(G: Array, right: Array, R: Array, doubt: Array, state_doubt: Array) -> int:
     """Overwrite ``right`` with G⁻¹ right, where ``doubt`` is the rounding error of G's diagonal.
 
     An input that neither costs nor achieves anything beyond the earlier ones gets a gain of zero.

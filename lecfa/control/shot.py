@@ -1,158 +1,185 @@
-"""The cost of a trajectory and its gradient, as functions of the inputs.
+"""One run of a controlled system, with the first and second derivatives of its cost.
 
-On an unstable system a small change to an early input ruins everything after it, and no descent
-method gets far. So the unknowns are offsets v to a feedback that holds the state near the latest
-trajectory: u = v - K (x - latest x). That changes the variables, and not the minimum.
+On an unstable system a small change to an early input ruins everything after it. So each run is
+made under a feedback that holds the state near an earlier one: u = v - K (x - earlier x). That
+changes the unknowns from the inputs u to the offsets v, and does not change the minimum.
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lecfa.approximation.adjoint import adjoint_gradient
 from lecfa.arrays import Array, require_memory
-from lecfa.compiled import jit_in_place
-from lecfa.control.lq import lqr
+from lecfa.compiled import jit_in_place, jit_inner
 from lecfa.control.problem import ControlProblem
-from lecfa.dynamics.stepping import Stepper, advance, wrap
+from lecfa.dynamics.stepping import Stepper, advance_by, wrap
 from lecfa.symbolic.kernel import call_kernel
+
+_PROBE = 1e-7  # of a variable's scale: the difference of slopes that gives a curvature
+
+
+@dataclass(frozen=True)
+class Course:
+    """What all runs share. ``weights`` holds each stage's discount.
+
+    ``substeps`` has a count for each step, or zeros for as many as accuracy needs. ``scales``
+    stands in for the size of a state or an input that is zero throughout a run.
+    """
+
+    problem: ControlProblem
+    x0: Array
+    weights: Array
+    substeps: NDArray[np.int64]
+    stepper: Stepper
+    kernels: tuple[int, int]  # of the stage cost and the terminal cost, with their slopes
+    scales: Array | float
+
+    @classmethod
+    def of(cls, problem: ControlProblem, x0: Array, stages: int, scales: Any = 1.0) -> "Course":
+        n, m = len(x0), len(problem.input_names)
+        require_memory(stages * 10 * (n + m + 1) ** 2, f"a horizon of {stages:,}")
+        weights = np.maximum(problem.discount ** np.arange(stages + 1.0), 1e-100)
+        stage, end = (problem.kernel(c, True) for c in (problem.stage_cost, problem.terminal_cost))
+        stepper = problem.model.stepper(slopes=True, by=problem.input_names)
+        substeps = np.full(stages, stepper.substeps, np.int64)
+        return cls(problem, x0, weights, substeps, stepper, (stage.address, end.address), scales)
 
 
 class Shot:
-    """The latest run from one start, and the feedback under which the next will be made.
+    """A run under the feedback ``gains`` about the states ``reference``.
 
-    ``points`` has a row (x, u, t) for each stage. ``size`` is the scale of the cost.
+    ``points`` has a row (x, u, t) for each stage. The ``cost`` is infinite if the run failed, at
+    the stage ``reached``. If ``pinned``, each stage starts from the reference, not from the last.
     """
 
-    def __init__(self, problem: ControlProblem, x0: Array, stages: int) -> None:
-        n, m = len(x0), len(problem.input_names)
-        require_memory(stages * (10 * (n + m) ** 2 + 60 * m), f"a horizon of {stages:,}")
-        self.problem, self.n = problem, n
-        self.stepper = problem.model.stepper(slopes=True, by=problem.input_names)
-        costs = problem.stage_cost, problem.terminal_cost
-        self.kernels = [problem.kernel(cost, slopes=True) for cost in costs]
-        self.weights = np.maximum(problem.discount ** np.arange(stages + 1.0), 1e-100)
-        self.points = np.zeros((stages + 1, n + m + 1))
-        self.points[0, :n], self.points[:, -1] = x0, problem.dt * np.arange(stages + 1)
+    def __init__(
+        self, course: Course, offsets: Array, gains: Array, reference: Array, pinned: bool = False
+    ) -> None:
+        problem, (stages, m, n) = course.problem, gains.shape
+        self.course, self.gains, self.points = course, gains, np.zeros((stages + 1, n + m + 1))
         self.states, self.inputs = self.points[:, :n], self.points[:-1, n:-1]
-        self.reference, self.gains = self.states.copy(), np.zeros((stages, m, n))
         self.costs, self.slopes = np.empty(stages + 1), np.empty((stages + 1, n + m))
         self.jacobians, self.unclipped = np.empty((stages, n, n + m)), np.empty((stages, m))
-        self.A, self.B = self.jacobians[..., :n], self.jacobians[..., n:]
-        self.cost, self.size = math.inf, 1.0
-
-    def copy(self) -> "Shot":
-        """The same run, to be moved on its own."""
-        twin = Shot(self.problem, self.states[0], len(self.inputs))
-        twin.reference, twin.gains = self.states.copy(), self.gains
-        twin.run(self.inputs.copy())
-        return twin
-
-    def follow(self, states: Array, inputs: Array) -> None:
-        """Hold on to a run that may have had another start, or another model."""
-        x0, self.reference = self.states[0].copy(), states
-        if self.run(inputs, pinned=True) < math.inf:
-            self.recentre()
-        self.states[0] = x0
-
-    def run(self, offsets: Array, substeps: int | None = None, pinned: bool = False) -> float:
-        """The forward pass, with this many substeps if given. The cost is infinite if it fails.
-
-        If ``pinned``, each stage starts from the reference, wherever the last one ended.
-        """
-        problem, stepper = self.problem, self.stepper
-        self.reached, self.substeps = _forward(
-            stepper if substeps is None else stepper._replace(substeps=substeps),
-            (self.kernels[0].address, self.kernels[1].address, problem.wraps, problem.dt),
-            (offsets, self.gains, self.reference, problem.lower, problem.upper, pinned),
-            (self.points, self.unclipped, self.jacobians, self.costs, self.slopes),
+        self.states[0] = course.x0
+        self.substeps = course.substeps.copy()
+        self.reached = _forward(
+            course.stepper,
+            (*course.kernels, problem.wraps, problem.dt, problem.lower, problem.upper),
+            (np.ascontiguousarray(offsets), gains, np.ascontiguousarray(reference), pinned),
+            (self.points, self.unclipped, self.jacobians, self.costs, self.slopes, self.substeps),
         )
-        self.cost = float(self.weights @ self.costs) if self.reached > len(offsets) else math.inf
-        return self.cost
+        self.cost = float(course.weights @ self.costs) if self.reached > stages else math.inf
+
+    def again(self, course: Course, offsets: Array | None = None) -> "Shot":
+        """A run that this one's feedback holds near it, by default with the same inputs."""
+        return Shot(course, self.inputs if offsets is None else offsets, self.gains, self.states)
 
     def adjoint(self) -> tuple[Array, Array]:
-        """The backward pass of the latest run: its costates, and the gradient by the offsets."""
-        n, slopes = self.n, self.weights[:, None] * self.slopes
-        B, by_input = self.B * self.unclipped[:, None], slopes[:-1, n:] * self.unclipped
+        """The backward pass: the costates, and the gradient of the cost by the offsets."""
+        n, slopes = len(self.course.x0), self.course.weights[:, None] * self.slopes
+        A, B = self.jacobians[..., :n], self.jacobians[..., n:] * self.unclipped[:, None]
+        by_input = slopes[:-1, n:] * self.unclipped
         slopes[:-1, :n] -= (by_input[:, None] @ self.gains)[:, 0]
-        return adjoint_gradient(self.A - B @ self.gains, B, slopes[:, :n], by_input)
+        return adjoint_gradient(A - B @ self.gains, B, slopes[:, :n], by_input)
 
-    def recentre(self) -> Array:
-        """Hold on to the latest run, by the LQ feedback for its linearisation.
+    @cached_property
+    def sizes(self) -> Array:
+        """How large each state and input is. A state is as large as the terms that make it up."""
+        problem, n = self.course.problem, len(self.course.x0)
+        sizes, widths = np.abs(self.points[:, :-1]).max(axis=0), problem.upper - problem.lower
+        sizes[n:] = np.where(widths < math.inf, widths, sizes[n:])
+        sizes[:n] = np.maximum(sizes[:n], np.abs(self.jacobians).max(axis=0) @ sizes)
+        return np.where((sizes > 1e-100) & (sizes < 1e100), sizes, 0.0)
 
-        Returns, for each offset, the change that would move the cost by about its own size.
-        """
-        lower, upper, curvatures = self.problem.lower, self.problem.upper, self._curvatures()
-        stages, n, m = self.B.shape
-        # A cost that can reach zero is measured against what it would be a little way off.
-        far_off = self.weights @ curvatures @ np.ptp(self.points[:, :-1], axis=0) ** 2
-        self.size = float(self.weights @ abs(self.costs) + 1e-7 * far_off) or 1.0
-        # An input needs some weight, and enough that small errors do not saturate it.
-        stage_size = self.size / self.weights.sum()
-        R = curvatures[:-1, n:] + stage_size / (upper - lower) ** 2
-        R = np.where(R > 0, R, 1e-4 * stage_size / _magnitudes(self.inputs) ** 2)
-        R *= self.weights[:-1, None]
-        S = (curvatures[:, :n] * self.weights[:, None])[..., None] * np.eye(n)
-        # Feedback fades out towards a bound, or clipping would put a corner in the cost there.
-        room = np.minimum(self.inputs - lower, upper - self.inputs).clip(max=1e100)
-        share = room / _magnitudes(room)
-        try:
-            B, R_k = self.B * share[:, None], R[..., None] * np.eye(m)
-            lq = lqr(self.A, B, S[:-1], R_k, horizon=stages, terminal=S[-1])
-            gains, G = lq.K, R + np.sum(self.B * (lq.P[1:] @ self.B), axis=1)
-        except ValueError:  # the input cannot reach an unstable mode
-            gains, G = np.zeros_like(self.gains), R
-        self.reference, self.gains = self.states.copy(), gains * share[..., None]
-        return np.sqrt(self.size / np.maximum(G, R))
+    @cached_property
+    def scales(self) -> Array:
+        return np.where(self.sizes, self.sizes, self.course.scales)
 
-    def _curvatures(self) -> Array:
-        """Roughly, the size of each stage's second derivative by each state and input."""
-        curvatures = np.zeros_like(self.slopes)
-        for j, step in enumerate(0.01 * _magnitudes(self.points[:, :-1])):
-            for kernel, rows in zip(self.kernels, (slice(-1), slice(-1, None)), strict=True):
-                moved = self.points[rows].copy()
-                moved[:, j] += step
-                slopes = kernel(moved, self.stepper.params)[1][:, 0, j]
-                curvatures[rows, j] = abs(slopes - self.slopes[rows, j]) / step
-        return np.where(np.isfinite(curvatures), curvatures, 0.0)
+    def curvatures(self, costates: Array) -> Array:
+        """Each stage's Hessian, by (x, u), of its cost plus the next costate times its step."""
+        course, n, size = self.course, len(self.course.x0), len(self.scales)
+        hessians = np.zeros((len(self.points), size, size))
+        # Curvatures only guide the steps, so they need not be as accurate as slopes.
+        substeps = self.substeps if course.stepper.substeps else (self.substeps + 7) // 8
+        run = self.points, substeps, course.weights, costates
+        problem = *course.kernels, course.problem.dt
+        shapes = (size + 1,), (n,), (2, size), (1,), (2, n, size)
+        room = tuple(np.empty(shape) for shape in shapes)
+        _curvatures(course.stepper, problem, run, _PROBE * self.scales, room, hessians)
+        return hessians
 
 
-def _magnitudes(columns: Array) -> Array:
-    largest = abs(columns).max(axis=0)
-    return np.where(largest > 1e-100, largest, 1.0)
+@jit_inner
+def _stage(
+    s: Stepper, kernel: int, point: Array, dt: float, cost: Array, slopes: Array, step: tuple
+) -> int:
+    """The cost at a point and, if ``dt``, the step from it. Returns the substeps or a failure."""
+    call_kernel(kernel, 1, point, s.params, cost, slopes)
+    for slope in slopes:
+        if not math.isfinite(cost[0] + slope):
+            return -1
+    count, after, jacobian = step
+    x, u, t = point[: s.n], point[s.n : -1], point[-1]
+    return advance_by(s, count, x, u, t, dt, after, jacobian) if dt else count
 
 
 @jit_in_place
-def _forward(s: Stepper, problem: tuple, feedback: tuple, run: tuple) -> tuple[int, int]:
+def _forward(s: Stepper, problem: tuple, feedback: tuple, run: tuple) -> int:
     """``adjoint-forward-pass``, with each stage's cost and derivatives.
 
-    Returns the first stage at which something is not finite, and the most substeps taken.
+    Returns the first stage at which something is not finite, if any.
     """
-    stage_cost, terminal_cost, wraps, dt = problem
-    offsets, gains, reference, lower, upper, pinned = feedback
-    points, unclipped, jacobians, costs, slopes = run
-    n, stages, most = s.n, len(offsets), 1
+    stage_cost, terminal_cost, wraps, dt, lower, upper = problem
+    offsets, gains, reference, pinned = feedback
+    points, unclipped, jacobians, costs, slopes, substeps = run
+    n, stages = s.n, len(offsets)
     for k in range(stages + 1):
-        point = points[k]
+        point, moves = points[k], k < stages
+        point[-1] = k * dt
         for j in range(n):
             point[j] = reference[k, j] if pinned else point[j]
             point[j] = wrap(point[j]) if wraps[j] else point[j]
-        for i in range(s.m if k < stages else 0):
+        for i in range(s.m if moves else 0):
             asked = offsets[k, i]
             for j in range(n):
                 error = point[j] - reference[k, j]
                 asked -= gains[k, i, j] * (wrap(error) if wraps[j] else error)
             point[n + i] = min(max(asked, lower[i]), upper[i])
             unclipped[k, i] = point[n + i] == asked
-        cost = stage_cost if k < stages else terminal_cost
-        call_kernel(cost, 1, point, s.params, costs[k:], slopes[k])
-        for j in range(n + s.m):
-            if not math.isfinite(costs[k] + slopes[k, j]):
-                return k, most
-        if k < stages:
-            x, u, t = point[:n], point[n:-1], point[-1]
-            substeps = advance(s, x, u, t, dt, points[k + 1][:n], jacobians[k])
-            if substeps < 0:
-                return k + 1, most
-            most = max(most, substeps)
-    return stages + 1, most
+        cost, last = stage_cost if moves else terminal_cost, min(k, stages - 1)
+        step = substeps[last], points[last + 1][:n], jacobians[last]
+        substeps[last] = _stage(s, cost, point, dt * moves, costs[k:], slopes[k], step)
+        if substeps[last] < 0:
+            return k
+    return stages + 1
+
+
+@jit_in_place
+def _curvatures(
+    s: Stepper, problem: tuple, run: tuple, probes: Array, room: tuple, hessians: Array
+) -> None:
+    """Differences of exact slopes. A probe that leaves the model's domain finds no curvature."""
+    (stage_cost, terminal_cost, dt), (points, substeps, weights, costates) = problem, run
+    (point, after, slopes, paid, jacobians), stages, size = room, len(substeps), len(probes)
+    for k in range(stages + 1):
+        moves = k < stages
+        cost, count = stage_cost if moves else terminal_cost, substeps[min(k, stages - 1)]
+        for j in range(-1, size if moves else s.n):  # the point itself comes first
+            side = int(j >= 0)
+            for i in range(size + 1):
+                point[i] = points[k, i] + (probes[j] if i == j else 0.0)
+            step = count, after, jacobians[side]
+            status = _stage(s, cost, point, dt * moves, paid, slopes[side], step)
+            if status < 0 and not side:
+                break
+            for i in range(size if side and status > 0 else 0):
+                change = weights[k] * (slopes[1, i] - slopes[0, i])
+                for row in range(s.n if moves else 0):
+                    change += costates[k + 1, row] * (jacobians[1, row, i] - jacobians[0, row, i])
+                hessians[k, i, j] += change / (2 * probes[j])
+                hessians[k, j, i] += change / (2 * probes[j])

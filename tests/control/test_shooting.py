@@ -16,7 +16,8 @@ from lecfa import (
     optimize_trajectory,
     systems,
 )
-from lecfa.control.shot import Shot
+from lecfa.control.newton import Descent
+from lecfa.control.shot import Course, Shot
 
 x, v, u, w, k, q, omega = sp.symbols("x v u w k q omega")
 INTEGRATOR = Model.discrete({x: x + u}, inputs=[u])
@@ -121,9 +122,9 @@ def test_the_gradient_equals_the_complex_step(seed, feedback):
             cost += 0.9**i * paid
         return cost + 0.9**7 * state[0] * state[1] ** 2
 
-    shot, point = Shot(problem, x0, 7), np.concatenate([x0, offsets.ravel()])
-    shot.gains, shot.reference = gains, reference
-    assert_allclose(shot.run(offsets), total(point), rtol=1e-13)
+    shot = Shot(Course.of(problem, x0, 7), offsets, gains, reference)
+    point = np.concatenate([x0, offsets.ravel()])
+    assert_allclose(shot.cost, total(point), rtol=1e-13)
     costates, gradient = shot.adjoint()
     expected = [total(point + 1e-30j * unit).imag * 1e30 for unit in np.eye(16)]
     assert_allclose([*costates[0], *gradient.flat], expected, rtol=1e-10, atol=1e-13)
@@ -233,15 +234,88 @@ def test_bad_input_is_explained(options, arguments, message):
         optimize_trajectory(**{"problem": problem, "x0": 1} | arguments)
 
 
-def test_the_optimiser_is_handed_the_slope_of_the_function_that_it_is_handed(monkeypatch):
-    # A mismatch would only slow it down, so no answer shows one.
-    errors, minimize = [], optimize.minimize
+def test_curvatures_are_those_of_the_hamiltonian():
+    updates, stage, end = [x + sp.sin(v) * u, v / 2 + x * u**2], x**2 * sp.cos(u) + v, x * v**3
+    model = Model.discrete(dict(zip([x, v], updates, strict=True)), inputs=[u])
+    problem = ControlProblem(model, stage, terminal_cost=end, horizon=3, discount=0.5)
+    rng = np.random.default_rng(0)
+    costates, offsets = rng.normal(size=(4, 2)), rng.normal(size=(3, 1))
+    shot = Shot(Course.of(problem, np.array([0.3, 1]), 3), offsets, np.zeros((3, 1, 2)), costates)
+    terms = [0.5**i * stage + costates[i + 1] @ updates for i in range(3)] + [0.5**3 * end]
+    for term, point, found in zip(terms, shot.points, shot.curvatures(costates), strict=True):
+        exact = sp.lambdify([x, v, u], sp.hessian(term, [x, v, u]))(*point[:3])
+        assert_allclose(found, exact, atol=1e-5)
 
-    def watched(objective, start, **options):
-        slope = optimize.approx_fprime(start, lambda z: objective(z)[0])
-        errors.append(np.abs(slope - objective(start)[1]).max())
-        return minimize(objective, start, **options)
 
-    monkeypatch.setattr(optimize, "minimize", watched)
-    optimize_trajectory(ControlProblem(INTEGRATOR, x**2 + 5 * u**2, horizon=4), [3])
-    assert max(errors) < 1e-5
+@pytest.mark.parametrize("seed", range(8))
+def test_one_step_solves_a_stage_with_coupled_bounded_inputs(seed):
+    A, B, C, x0 = random_matrices(seed, 2, 4)
+    bounds = dict.fromkeys(sp.symarray("u", 4), (-0.3, 0.2))
+    problem = linear_quadratic(A, B, C, np.eye(2), 1, bounds=bounds)
+    rows = np.vstack([np.linalg.cholesky(C).T, np.hstack([A, B])])
+    exact = optimize.lsq_linear(rows[:, 2:], -rows[:, :2] @ x0, (-0.3, 0.2), method="bvls")
+    start = np.random.default_rng(seed).choice([-0.3, 0.2], (1, 4))
+    descent = Descent(Shot(Course.of(problem, x0, 1), start, np.zeros((1, 4, 2)), np.zeros((2, 2))))
+    descent.step(0)
+    assert_allclose(descent.shot.inputs[0], exact.x, atol=1e-4)
+
+
+def test_one_step_solves_an_lq_problem_and_finds_its_gains():
+    A, B, C, x0 = random_matrices(1)
+    course = Course.of(linear_quadratic(A, B, C, np.eye(3), 4), x0, 4)
+    descent = Descent(Shot(course, np.ones((4, 2)), np.zeros((4, 2, 3)), np.zeros((5, 3))))
+    descent.damping = 0
+    descent.step(0)
+    lq = lqr(A, B, C[:3, :3], C[3:, 3:], cross=C[:3, 3:], horizon=4, terminal=1)
+    assert_allclose(descent.shot.inputs, lq.simulate(x0).inputs, atol=1e-6)
+    assert_allclose(descent.shot.gains, lq.K, atol=1e-6)
+
+
+def test_a_cost_with_corners_agrees_with_linear_programming():
+    """Inputs u and excesses s ≥ |u|, t ≥ x and t ≥ -3x are the unknowns of the program."""
+    model = Model.discrete({x: x + v / 2, v: v + u / 2}, inputs=[u])
+    miss = sp.Max(x, -3 * x)
+    problem = ControlProblem(
+        model, abs(u) + miss, terminal_cost=miss, horizon=10, bounds={u: (-1, 1)}
+    )
+    effect = np.maximum(np.arange(10)[:, None] - np.arange(10), 0) / 4
+    one, zero = np.eye(10), np.zeros((10, 10))
+    rows = [[one, -one, zero], [-one, -one, zero], [effect, zero, -one], [-3 * effect, zero, -one]]
+    exact = optimize.linprog(
+        np.repeat([0, 1, 1], 10),
+        np.block(rows),
+        np.repeat([0, 0, -2, 6], 10),
+        bounds=[(-1, 1)] * 10 + [(0, None)] * 20,
+    )
+    assert_allclose(optimize_trajectory(problem, [2, 0]).cost, 2 + exact.fun, rtol=1e-5)
+
+
+def test_a_corner_in_the_model():
+    """An actuator that saturates is one with bounds, since asking for more only costs."""
+    costs = {"stage_cost": x**2 + u**2 / 10, "terminal_cost": x**2, "horizon": 6}
+    saturating = Model.discrete({x: x + sp.Min(sp.Max(u, -0.7), 1)}, inputs=[u])
+    bounded = optimize_trajectory(ControlProblem(INTEGRATOR, bounds={u: (-0.7, 1)}, **costs), 3)
+    plan = optimize_trajectory(ControlProblem(saturating, **costs), 3)
+    assert_allclose(plan.cost, bounded.cost, rtol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_nonlinear_problem_from_rest_in_any_units(unit):
+    def cost(unit):
+        model = Model.discrete(
+            {x: x + v, v: v - w * sp.sin(x / w) / 4 + u}, inputs=[u], params={w: unit}
+        )
+        paid = (x / w - 2) ** 2 + (u / w) ** 4
+        return optimize_trajectory(ControlProblem(model, paid, horizon=12), [0, 0]).cost
+
+    assert_allclose(cost(unit), cost(1), rtol=1e-10)
+
+
+def test_a_reactor_that_runs_away_under_most_inputs():
+    burning = 7.2e10 * sp.exp(-8750 / v) * x
+    rates = {x: 1 - x - burning, v: 350 - v + 209.2 * burning + 2.092 * (u - v)}
+    model = Model.continuous(rates, inputs=[u], dt=0.05)
+    cost = (v - 350) ** 2 / 10 + (u - 300) ** 2 / 100
+    problem = ControlProblem(model, cost, horizon=40, bounds={u: (250, 350)})
+    # Ipopt's least cost, with the states as unknowns and 40 Runge-Kutta substeps.
+    assert_allclose(optimize_trajectory(problem, [0.88, 324.5]).cost, 248.47608, rtol=1e-7)

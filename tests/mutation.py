@@ -50,7 +50,7 @@ TESTS = {
     "noise": "noise",
     "edges": "edges",
     "moving_horizon window window_sliding window_solver": "window_solver moving_horizon",
-    "experiments model_fit relaxation routes sensitivities": "model_fitting experiments",
+    "experiments model_fit relaxation routes secants sensitivities": "model_fitting experiments",
     "lq riccati stationary": "lq darex",
     "grid interpolation policy problem": "grid policy problem",
     "local loop": "local loop",

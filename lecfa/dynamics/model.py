@@ -17,10 +17,11 @@ from lecfa.errors import ConvergenceError
 from lecfa.symbolic.kernel import compile_kernel
 from lecfa.symbolic.names import Named, name_of, variables_in
 from lecfa.symbolic.printing import latex
+from lecfa.symbolic.rules import JUMPS
 
 _METHODS = {"rk4": stepping.RK4, "euler": stepping.EULER}
 # Properties that no parameter changes, and that take longer to work out than a short run does.
-_DERIVED = "state_names", "input_names", "state_angles", "output_angles", "feedthrough"
+_DERIVED = "state_names", "input_names", "state_angles", "output_angles", "feedthrough", "switches"
 
 
 class Linearization(NamedTuple):
@@ -190,6 +191,11 @@ class Model:
         used = variables_in(self.outputs.values())
         return np.array([name in used for name in self.input_names], bool)
 
+    @cached_property
+    def switches(self) -> frozenset[str]:
+        """The names of the variables that may set off a jump in the dynamics."""
+        return frozenset(variables_in(sp.Tuple(*self.dynamics).atoms(*JUMPS)))
+
     def with_params(self, params: Any = None, /, **named: float) -> "Model":
         """The same model with other values for some parameters. Nothing is compiled again."""
         values = read_params({} if params is None else params) | read_params(named)
@@ -309,9 +315,9 @@ class Model:
         method, substeps = _METHODS.get(self.method, stepping.DISCRETE), self.substeps or 0
         params = np.fromiter(self.params.values(), float, len(self.parameters))
         work = stepping.workspace(n, m, columns, rows)
-        return stepping.Stepper(
-            dynamics, outputs, n, moving, m, columns, rows, method, substeps, params, pattern, work
-        )
+        enough = stepping.ENOUGH_FOR_JUMPS if self.switches else stepping.MAX_SUBSTEPS + 1
+        sizes = n, moving, m, columns, rows, method, substeps, enough
+        return stepping.Stepper(dynamics, outputs, *sizes, params, pattern, work)
 
     def __getstate__(self) -> dict[str, Any]:
         # An address means nothing in another process.

@@ -25,6 +25,9 @@ FAILURES = {
 }
 
 MAX_SUBSTEPS = 2**20
+# A state that rests on a jump travels no further than a substep pushes it, so its error is never a
+# small share of that distance. In so many substeps it is a small share of a whole step's push.
+ENOUGH_FOR_JUMPS = 2**16
 PAUSE = 10**6  # substeps times states, after which a loop returns to Python to hear Ctrl-C
 # The third-order error estimate, as a share of the distance that each state travels. RK4 itself
 # is then good to about a millionth of that distance.
@@ -47,6 +50,7 @@ class Stepper(NamedTuple):
     rows: int  # points that step together
     method: int
     substeps: int  # 0: chosen at each step
+    enough: int  # substeps that are accepted whatever their error seems to be
     params: Array
     pattern: NDArray[np.int64]  # the (row, column) of each slope that is not always zero
     work: Array
@@ -255,7 +259,7 @@ def _shortfall(s: Stepper, count: int, dt: float, after: Array) -> float:
             change = math.inf
         work[PREVIOUS, j] = after[j]
     # Where a rate jumps to and fro, as in dry friction, only the comparison can succeed.
-    if estimate > 1 and (count < 1024 or change):
+    if estimate > 1 and (count < 1024 or (change and count < s.enough)):
         return 2.0 if estimate < 6 else min(1.1 * estimate ** (1 / 3), 8.0)
     return 1.0 if s.columns == 0 or _is_slow(s, dt / count / REACH) else 2.0
 

@@ -93,6 +93,7 @@ class Run:
             np.full(y.shape, math.nan),
             np.zeros((n, len(unknowns) + 1)),
         )
+        self.may_jump = model.substeps is None and not model.switches.isdisjoint([*states, *by])
         self.count, self.norm, self.spread = measure(self.record.y, self.record.weights)
         x0 = {} if experiment.x0 is None else experiment.x0
         if isinstance(x0, Mapping):
@@ -121,6 +122,19 @@ class Run:
         record.states[1:], record.substeps[:] = math.nan, self.model.substeps or 0
         size = record.unknowns[:, 0].max(initial=0) + 2
         return self.shoot(np.zeros((size, size))) < math.inf
+
+    def errors_at(self, theta: Array) -> Array:
+        """The weighted errors of an accurate simulation with no slopes, or NaN if that fails."""
+        self.load(theta)
+        record = self.record._replace(
+            unknowns=self.record.unknowns[:0],
+            substeps=0 * self.record.substeps,
+            slopes=np.zeros((len(self.x0), 1)),
+        )
+        stepper = self.model.stepper()._replace(params=self.stepper.params)
+        failed = add_record(np.zeros((1, 1)), stepper, record)[0] == math.inf
+        errors = (self.errors() * record.weights)[~np.isnan(record.y)]
+        return errors * math.nan if failed else errors
 
     def errors(self) -> Array:
         """The measurements less the latest outputs, from t0 on."""

@@ -173,7 +173,7 @@ def over_log(
     Returns a failure or 0, and the results and the log-likelihood of the samples before that.
     """
     count, m = log.y.shape
-    floats = (1 + 2 * smoothing) * n * (n + 1) + m * (m + 2)
+    floats = n * (n + 1 + smoothing * (2 * n + 1)) + m * (m + 2)
     require_memory(count * floats, f"the estimates at {count:,} samples")
     out, evidence = new_record(count, n, m, smoothing), []
 

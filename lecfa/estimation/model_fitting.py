@@ -40,8 +40,8 @@ def fit_model(
 
     The model is taken to be exact, with all the noise in the measurements. Unless it fixes its
     own ``substeps``, the integration is refined until that no longer moves the estimates. The
-    minimum is a local one. Rates may have kinks, but the slopes take no account of a jump that a
-    state sets off, as in dry friction; smooth it, with ``tanh`` for ``sign``.
+    minimum is a local one. Rates may have kinks, and jumps such as dry friction. Where a jump moves
+    with the parameters, the last steps and the standard errors use differences of simulations.
 
     Parameters
     ----------

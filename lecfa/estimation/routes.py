@@ -17,6 +17,7 @@ from lecfa.arrays import Array
 from lecfa.errors import ConvergenceError
 from lecfa.estimation.experiments import Run
 from lecfa.estimation.relaxation import Relaxation
+from lecfa.estimation.secants import Secants, agree, with_symmetries
 from lecfa.progress import progress
 
 MAX_ITERATIONS = 2000
@@ -49,6 +50,7 @@ class Search:
         self.solver = Solver(self._linearize, names, limits, self.norm, max_iterations=sys.maxsize)
         self.relaxations: list[Relaxation] = []
         self.most_substeps = 0
+        self.secants: Secants | None = None
 
     def shooting(self, theta: Array) -> Point:
         """The minimum that shooting reaches from ``theta``."""
@@ -140,6 +142,8 @@ class Search:
 
     def _polish(self, start: Point) -> Point:
         """Converge, and double the substeps until that no longer moves the minimum."""
+        if any(run.may_jump for run in self.runs) and (end := self._across_jumps(start)):
+            return end
         for doublings in range(9):
             if start.cost == math.inf:
                 for run in self.runs:
@@ -156,6 +160,18 @@ class Search:
             "the estimates change with every refinement of the integration. Some dynamics may be "
             "too fast for the data to show; bound their rates, or simplify the model"
         )
+
+    def _across_jumps(self, start: Point) -> Point | None:
+        """Converge by secants, if they show that the exact slopes miss something."""
+        secants = Secants(self.runs, self.solver.limits, self.spread, start.theta)
+        shot = Point(start.theta, *secants.linearize(start.theta))
+        is_lost = not shot.cost < 2 * start.cost + 1e-2 * self.spread**2  # it is unstable
+        if is_lost or agree(shot.factor, start.factor):
+            return None
+        self.secants = secants
+        end, self.secants = self._minimize(shot, _ROUGH / 10, self.most), None
+        exact = self._begin(end.theta, 0.0)
+        return end._replace(factor=with_symmetries(end.factor, exact.factor))
 
     def _require_level(self, end: Point) -> Point:
         """Refuse a point where one free parameter alone promises to remove much of the cost."""
@@ -197,6 +213,8 @@ class Search:
                 "no minimum yet. Try another guess, add bounds or raise max_iterations"
             )
         self.left -= 1
+        if self.secants:
+            return self.secants.linearize(theta)
         factor, cost, self.slack = np.zeros((len(theta) + 1, len(theta) + 1)), 0.0, 0.0
         for i, run in enumerate(self.runs):
             run.load(theta)

@@ -31,6 +31,9 @@ OPERATIONS = {getattr(sp, name): name for name in _IN_C.split()} | {
 FOLDS = {sp.Add: "fadd", sp.Max: "maximum", sp.Min: "minimum"}
 FOLDS |= {sp.And: "fmul", sp.Or: "maximum", sp.Xor: "une"}
 
+# Whatever changes by a step at some value of its arguments.
+JUMPS = sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.Rel
+
 # Functions that others express. All variables are real.
 _EQUIVALENTS = {
     sp.re: lambda z: z,

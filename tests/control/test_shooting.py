@@ -187,6 +187,15 @@ def test_a_start_at_the_goal_stays_there():
     assert not plan.inputs.any()
 
 
+@pytest.mark.parametrize(
+    ("bounds", "rest"),
+    [((-1, 3), 0), ((0, 3), 1.5), ((-3, -1), -2), ((2, None), 2), ((None, -2), -2), ((None, 0), 0)],
+)
+def test_an_input_that_does_nothing_is_left_at_rest(bounds, rest):
+    problem = ControlProblem(INTEGRATOR, 0, horizon=2, bounds={u: bounds})
+    assert_array_equal(optimize_trajectory(problem, 0).inputs, rest)
+
+
 def test_a_cost_that_can_reach_zero():
     plan = optimize_trajectory(ControlProblem(INTEGRATOR, 0, terminal_cost=x**2, horizon=3), 2)
     assert_allclose(plan.inputs.sum(), -2, rtol=1e-8)

@@ -125,8 +125,22 @@ def test_the_vane_follows_scipy(times):
         ({x: -sp.Min(x, 1)}, [2.3], 2, [np.exp(-0.7)], 5e-5),
         ({x: sp.Piecewise((1, t < 0.37), (-2, True))}, [0], 1, [0.37 - 1.26], 1e-4 * 1.63),
         ({x: v, v: -sp.sign(v)}, [0, 0.3], 1, [0.045, 0], 5e-5),
+        ({x: v, v: 0.3 - sp.sign(v)}, [0, 0], 1, [0, 0], 5e-5),
+        ({x: v, v: sp.Heaviside(t - 1) - x}, [0, 0], 1, [0, 0], 5e-5),
     ],
-    ids=["forcing", "stiff", "offset", "tank", "empty", "root", "limit", "switch", "friction"],
+    ids=[
+        "forcing",
+        "stiff",
+        "offset",
+        "tank",
+        "empty",
+        "root",
+        "limit",
+        "switch",
+        "friction",
+        "stuck",
+        "onset",
+    ],
 )
 def test_hard_steps(rates, x0, dt, expected, tolerance):
     model, after = Model.continuous(rates, time=t, dt=dt), np.empty(len(x0))

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 import lecfa
-from lecfa.estimation.recursion import forward
+from lecfa.estimation.recursion import forward, new_record
 from tests.estimation.gaussian import condition, random_covariance
 from tests.estimation.linear import linear_model
 from tests.reference import reference_file
@@ -414,6 +414,23 @@ def test_a_missing_measurement_needs_no_variance(estimator):
 def test_bad_arguments_are_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         lecfa.smooth(**{"model": WALK, "y": [1, 2]} | UNIT | change)
+
+
+@pytest.mark.parametrize("estimator", [lecfa.ekf, lecfa.smooth])
+def test_the_memory_that_is_asked_for_is_that_of_the_record(estimator, monkeypatch):
+    asked = []
+    monkeypatch.setattr("lecfa.estimation.filters.require_memory", lambda n, _: asked.append(n))
+    estimator(CART, np.zeros(1000), ZERO, **noise(ZERO, 1, 1, 1))
+    held = sum(part.size for part in new_record(1000, 2, 1, estimator is lecfa.smooth))
+    assert asked == [held]
+
+
+def test_close_sigma_points_do_not_magnify_rounding():
+    """Their weights are a million, and an offset leaves the outputs few digits."""
+    model = lecfa.Model.discrete({x: 0.9 * x}, outputs=[x / 3 + 1e6])
+    y = 1e6 + np.random.default_rng(0).normal(size=50)
+    unscented = lecfa.ukf(model, y, **UNIT, alpha=1e-3, beta=2, kappa=0)
+    assert_allclose(unscented.mean, lecfa.ekf(model, y, **UNIT).mean, rtol=0, atol=1e-6)
 
 
 def test_a_result_too_large_for_memory_is_refused():

@@ -11,10 +11,13 @@ import sympy as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
-from scipy.optimize import least_squares
+from scipy.optimize import curve_fit, least_squares
 
 import lecfa
 from lecfa import ConvergenceError, Experiment, Model, fit_model
+from lecfa.estimation.experiments import read_runs
+from lecfa.estimation.sensitivities import add_record
+from lecfa.estimation.window import allocate
 
 x, v, z, u, a, b, c, k, s = sp.symbols("x v z u a b c k s")
 ROUTES = ["auto", "shooting", "transcription"]
@@ -177,6 +180,54 @@ def test_a_model_that_fixes_its_substeps_is_fitted_as_it_is():
     assert fit_model(euler, [16, 4, 1], x0=16, guess={k: 0.5}).params[k] == pytest.approx(1)
 
 
+def blocks_path(k, b, times):
+    """A block on a spring, let go at 2: half a cosine a swing, until dry friction holds it."""
+    path, start, end, half = np.empty(len(times)), 0.0, 2.0, np.pi / np.sqrt(k)
+    while k * abs(end) > b:
+        centre, later = np.sign(end) * b / k, times >= start
+        path[later] = centre + (end - centre) * np.cos(np.sqrt(k) * (times[later] - start))
+        start, end = start + half, 2 * centre - end
+    return np.where(times < start, path, end)
+
+
+def boosted_path(k, b, times):
+    """A tank that is filled twice as fast once its level has passed b."""
+    switch = -np.log(1 - k * b) / k
+    return (2 - np.exp(-k * times) - np.exp(-k * np.maximum(times - switch, 0))) / k
+
+
+@pytest.mark.parametrize("method", ROUTES)
+@pytest.mark.parametrize(
+    ("rates", "x0", "path", "truth", "guess"),
+    [
+        ({x: v, v: -k * x - b * sp.sign(v)}, [2, 0], blocks_path, [4, 0.6], [3.7, 0.3]),
+        ({x: sp.Piecewise((1, x < b), (2, True)) - k * x}, 0, boosted_path, [0.5, 1], [0.4, 0.6]),
+    ],
+)
+def test_a_jump_that_moves_with_the_parameters(method, rates, x0, path, truth, guess):
+    times = np.linspace(0, 10, 101)
+    y = path(*truth, times) + np.random.default_rng(0).normal(0, 0.01, 101)
+    exact, covariance = curve_fit(lambda t, *p: path(*p, t), times, y, truth)
+    model = Model.continuous(rates, outputs=[x], params={k: 1, b: 1})
+    start, stderr = dict(zip([k, b], guess, strict=True)), np.sqrt(covariance.diagonal())
+    fit = fit_model(model, y, t=times, x0=x0, guess=start, method=method)
+    assert_allclose((values(fit) - exact) / stderr, 0, atol=0.05)
+    assert_allclose([*fit.stderr.values()], stderr, rtol=0.01)
+    assert_allclose(fit.predict()[:, 0], path(*values(fit), times), atol=2e-5)
+
+
+def test_a_symmetry_is_named_beside_a_jump():
+    times, (mass, drag) = np.linspace(0, 10, 101), sp.symbols("mass drag")
+    y = blocks_path(4, 0.4, times) + np.random.default_rng(0).normal(0, 0.01, 101)
+    guess = {k: 3.7, b: 0.3, mass: 1, drag: 0.05}
+    rates = {x: v, v: (-k * x - b * sp.sign(v)) / mass - drag * v}
+    model = Model.continuous(rates, outputs=[x], params=guess)
+    fit = fit_model(model, y, t=times, x0=[2, 0], guess=guess)
+    assert fit.unidentifiable == ("k", "b", "mass")
+    weighed = fit_model(model, y, t=times, x0=[2, 0], guess={k: 3.7, b: 0.3, drag: 0.05})
+    assert_allclose(fit.stderr[drag], weighed.stderr[drag], rtol=0.01)
+
+
 def test_transcription_finds_a_frequency_that_shooting_misses():
     t = np.arange(300) * 0.1
     y, true_rss = noisy(SPRING, [1, 0], t, 0.05)
@@ -252,6 +303,21 @@ def test_an_augmented_parameter_is_fitted_as_a_state():
     for method in ROUTES:
         joint = fit_model(DECAY.augment(k), Y, t=T, guess={k: 2, x: 5}, method=method)
         assert_allclose(values(joint), values(plain), rtol=1e-6)
+
+
+def test_cost_and_slack_make_up_the_kalman_filters_likelihood():
+    model = Model.discrete({x: k * x + v, v: v / 2}, params={k: 0.9})
+    y, sigma = np.random.default_rng(0).normal(size=(9, 2)), np.array([0.5, 3])
+    y[3, 1], root = np.nan, np.diag([0.3, 0.7])
+    (run,), _, theta, _ = read_runs(
+        model, [Experiment(y, x0=[0, 0], sigma=sigma)], {k: 0.9}, {}, {}
+    )
+    run.load(theta)
+    work = allocate(model, len(y))[1].work
+    cost, slack = add_record(np.zeros((2, 2)), run.stepper, run.record, root, work)
+    filtered = lecfa.ekf(model, y, x0=[0, 0], P0=0, process_cov=root**2, measurement_cov=sigma**2)
+    constant = np.nansum(np.log(2 * np.pi * sigma**2) + 0 * y) / 2
+    assert_allclose(cost + slack + constant, -filtered.log_likelihood, rtol=1e-12)
 
 
 def test_a_pass_that_pauses_resumes_where_it_was():

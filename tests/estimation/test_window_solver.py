@@ -60,6 +60,14 @@ def test_a_start_at_the_optimum_is_recognised(process):
     assert np.std(y - first) < 0.02
 
 
+@pytest.mark.parametrize("noise", [1e-12, 1e-14, 1e-16])
+def test_measurements_that_are_exact_to_the_last_digit(noise):
+    truth = LOGISTIC.simulate([0.3], steps=20).states[:, 0]
+    status, win = solve(LOGISTIC, truth, truth + 1e-3, 0.3, (1, 0, noise))
+    assert 0 < status < 10
+    assert_allclose(win.x[:, 0], truth, atol=1e-13)
+
+
 def test_the_iteration_limit_leaves_the_last_iterate():
     y, deviations = chaos(30), (0.1, 0.01, 0.02)
     best = solve(LOGISTIC, y, y, 0.4, deviations)[1].x[:, 0]

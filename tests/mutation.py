@@ -20,7 +20,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PER_MODULE, PER_CHAPTER = 2, 3
+PER_MODULE, PER_CHAPTER = 3, 3
 TIMEOUT = 300
 
 # Code that checks, explains or draws, and so computes no result.

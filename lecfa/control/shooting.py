@@ -89,6 +89,12 @@ def optimize_trajectory(
             f"under the starting inputs, the state, the cost or its slope is not finite at stage "
             f"{shot.reached}; give a guess that keeps them finite, or shorten the horizon"
         )
+    is_steered = problem.model.switches & {*problem.state_names, *problem.input_names}
+    if is_steered and (shot.substeps >= course.stepper.enough).any():
+        raise ConvergenceError(
+            "under the starting inputs the state rests on a jump, as in dry friction, where no "
+            "slope shows the way. Round the jump off, with tanh for sign"
+        )
     if not shot.sizes.all():
         shot = shot.again(course := replace(course, scales=_sized(shot)))
 

@@ -1,5 +1,6 @@
 """Which changes of the state, or of augmented parameters, leave every output as it is."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,15 @@ from lecfa.arrays import Array, require_memory
 from lecfa.compiled import jit
 from lecfa.dynamics.logs import Log, read_schedule, read_state
 from lecfa.dynamics.model import Model, require_model
-from lecfa.dynamics.stepping import FAILURES, NOT_FINITE, PAUSE, Stepper, advance_by, observe
+from lecfa.dynamics.stepping import (
+    FAILURES,
+    NOT_FINITE,
+    PAUSE,
+    Stepper,
+    advance_by,
+    observe,
+    wrapped,
+)
 from lecfa.errors import ConvergenceError
 from lecfa.progress import run_to_end
 from lecfa.symbolic.names import Named
@@ -18,6 +27,7 @@ from lecfa.symbolic.names import Named
 # A second run starts this fraction away. Whatever that changes was decided by rounding.
 _NUDGE = 1e-13
 _WEAKEST = 1e-11
+_PROBES = 1e-3, 3e-3  # shares of each state, for secants
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +121,10 @@ def observability(
     if not usable:
         raise ConvergenceError("the sensitivities overflow within four steps; shorten the step")
     results = [_analyse(fine[:k], fine[:k] - coarse[:k]) for k in usable]
+    if model.is_continuous and model.switches.intersection(model.state_names):
+        with suppress(ConvergenceError):  # a neighbouring run may fail where this one did not
+            near, far = (_secants(model, start, log, share) for share in _PROBES)
+            results.append(_analyse(near, near - far))
     hidden, values = min(results, key=lambda result: len(result[0]))
     names = model.state_names
     directions = [Named({names[j]: float(row[j]) for j in np.flatnonzero(row)}) for row in hidden]
@@ -160,6 +174,15 @@ def _separate(basis: Array, doubt: float) -> Array:
         basis -= np.outer(basis[:, j], pivot)
         basis[k] = pivot
     return np.where(np.abs(basis) > doubt, basis, 0.0)
+
+
+def _secants(model: Model, x0: Array, log: Log, share: float) -> Array:
+    """Like ``_sensitivities``, by differences, which see that a state can move a jump."""
+    run = partial(model.simulate, u=log.u if model.inputs else None, t=log.t)
+    sizes = np.abs(run(x0).states).max(axis=0)
+    probes = share * np.where(sizes, sizes, 1.0)
+    changes = [run(x0 + step).outputs - run(x0 - step).outputs for step in np.diag(probes)]
+    return np.stack([wrapped(each, model.output_angles) for each in changes], 2) / (2 * probes)
 
 
 def _sensitivities(s: Stepper, x: Array, log: Log, refinement: int) -> Array:

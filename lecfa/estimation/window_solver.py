@@ -24,7 +24,7 @@ FAILURES = stepping.FAILURES | {
     "bounds, or allow more noise in P0 or process_cov. Near an infinite slope, such as a square "
     "root's at zero, leave the model's substeps automatic",
     NOT_CONVERGED: "Gauss-Newton did not converge. Check that the model and the covariances "
-    "describe the data; a better x0, a narrower P0 or bounds may help",
+    "describe the data; a better x0, a narrower P0, bounds, or rounding off any jump may help",
 }
 
 

@@ -299,6 +299,12 @@ def test_a_cost_with_corners_agrees_with_linear_programming():
     assert_allclose(optimize_trajectory(problem, [2, 0]).cost, 2 + exact.fun, rtol=1e-5)
 
 
+def test_a_state_that_sticks_is_refused():
+    model = Model.continuous({x: v, v: u + 0.1 - sp.sign(v)}, inputs=[u], dt=0.1)
+    with pytest.raises(ConvergenceError, match="rests on a jump"):
+        optimize_trajectory(ControlProblem(model, (x - 1) ** 2 + u**2, horizon=3), [0, 0])
+
+
 def test_a_corner_in_the_model():
     """An actuator that saturates is one with bounds, since asking for more only costs."""
     costs = {"stage_cost": x**2 + u**2 / 10, "terminal_cost": x**2, "horizon": 6}

@@ -143,3 +143,12 @@ def test_each_hidden_direction_is_told_with_as_few_states_as_it_can_be():
     assert first.keys() != second.keys()
     for direction in first, second:
         assert gains @ [direction.get(each, 0) for each in states] == pytest.approx([0, 0])
+
+
+def test_a_threshold_shows_in_the_moment_of_its_jump():
+    rates, params = {x: sp.Piecewise((b, x < c), (2 * b, True)) - x / 2}, {a: 1, b: 1, c: 1}
+    model = Model.continuous(rates, outputs=[a * x], params=params, dt=0.05)
+    assert observability(model.augment(b, c), [0.1, 1, 1])
+    assert observability(model.augment(b, c), [0.1, 1, 5]).hidden == ("c",)  # it is never reached
+    (scaling,) = observability(model.augment(a, b, c), [0.1, 1, 1, 1]).directions
+    np.testing.assert_allclose([*scaling.values()], [1, -10, 10, 10], rtol=0.01)

@@ -104,7 +104,10 @@ def optimize_trajectory(
     for width in WIDTHS:
         rounded = Course.of(corners.at(best.shot.points, width), course.x0, horizon, course.scales)
         best = _descend(best.shot, rounded)
-    return _plan(_descend(_confirm(best, rounded, rng).shot, course, rough=True).shot)
+    best = _confirm(best, rounded, rng)
+    exact = _descend(best.shot, course, rough=True)
+    # The exact slope may be infinite where the plan goes, as it is in a tank that runs dry.
+    return _plan((exact if _cost(exact) < math.inf else best).shot)
 
 
 def _best_start(shot: Shot, rng: np.random.Generator) -> Shot:
@@ -185,11 +188,11 @@ def _pushed(shot: Shot, push: Array, change: float) -> Shot:
 
 def _descend(shot: Shot, course: Course, rough: bool = False) -> Descent:
     """Move a run downhill until no step gains anything."""
-    descent, substeps, more = Descent(shot), shot.course.substeps, True
+    descent, substeps, more, sound = Descent(shot), shot.course.substeps, True, None
     for _ in range(ROUNDS // 10 if rough else ROUNDS):
         accurate = descent.shot if descent.shot.course is course else descent.shot.again(course)
         if accurate.cost == math.inf:
-            descent.shot = accurate
+            descent.shot, descent.is_level = sound or accurate, False
             break
         if not more and (accurate.substeps <= substeps).all():
             break
@@ -197,7 +200,7 @@ def _descend(shot: Shot, course: Course, rough: bool = False) -> Descent:
             substeps = np.maximum(accurate.substeps, np.minimum(substeps, 2 * accurate.substeps))
             accurate.course = replace(course, substeps=substeps)
             accurate = accurate.again(accurate.course)
-        descent.shot, substeps = accurate, accurate.substeps
+        descent.shot, sound, substeps = accurate, accurate, accurate.substeps
         more = all(descent.step(SETTLED) for _ in range(ITERATIONS))
         if descent.shot.cost < -1e100:
             raise ConvergenceError(

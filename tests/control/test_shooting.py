@@ -299,6 +299,13 @@ def test_a_cost_with_corners_agrees_with_linear_programming():
     assert_allclose(optimize_trajectory(problem, [2, 0]).cost, 2 + exact.fun, rtol=1e-5)
 
 
+def test_a_tank_that_runs_dry():
+    """With no inflow, the root of the level falls by half the time."""
+    tank = Model.continuous({x: u - sp.sqrt(sp.Max(x, 0))}, inputs=[u], dt=0.4)
+    plan = optimize_trajectory(ControlProblem(tank, x**2 + u**2, horizon=7, bounds={u: (0, 2)}), 1)
+    assert_allclose(plan.cost, np.sum(np.linspace(1, 0, 6) ** 4), rtol=1e-5)
+
+
 def test_a_state_that_sticks_is_refused():
     model = Model.continuous({x: v, v: u + 0.1 - sp.sign(v)}, inputs=[u], dt=0.1)
     with pytest.raises(ConvergenceError, match="rests on a jump"):

@@ -6,7 +6,7 @@ import sympy as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize
+from scipy import optimize, stats
 
 from lecfa import ConvergenceError, fit_curve
 
@@ -303,3 +303,10 @@ def test_a_robust_loss_bends_at_its_multiple_of_the_estimated_noise():
     options = {"loss": "huber", "f_scale": 1.345 * fit.noise, "ftol": 1e-14}
     peer = optimize.least_squares(lambda p: p[0] + p[1] * points - y, [0, 1], **options)
     assert_allclose(list(fit.params.values()), peer.x, rtol=1e-6)
+
+
+def test_the_robust_noise_leaves_out_the_errors_that_a_fit_can_remove():
+    y = 1 + 2 * times[:9] + np.random.default_rng(0).normal(size=9)
+    fit = fit_curve(line, {x: times[:9]}, y, {a: 0, b: 1}, loss="huber")
+    median = np.median(np.sort(np.abs(fit.residuals))[1:])
+    assert_allclose(fit.noise, median / stats.norm.ppf(0.75), rtol=2e-3)

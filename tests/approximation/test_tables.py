@@ -117,3 +117,8 @@ def test_several_columns_are_plotted_against_the_fitted_values():
     data = {x: [0, 1, 2, 3], b: [1, 0, 0, 1]}
     fit = fit_curve(a * x + b, data, [1, 2, 4, 8], {a: 1})
     assert_allclose(fit.plot(Figure().subplots()).lines[0].get_xdata(), fit.predict(data))
+
+
+@pytest.mark.parametrize(("data", "shape"), [({"x": 3}, ()), ({"x": [3, 4]}, (2,))])
+def test_a_constant_predicts_once_for_each_row(data, shape):
+    assert np.shape(fit_curve(a, {}, [1, 3], {a: 0}).predict(data)) == shape

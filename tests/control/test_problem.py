@@ -157,3 +157,9 @@ def test_bad_problems_are_explained(changes, message):
 def test_bad_runs_are_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call(cart())
+
+
+def test_the_slopes_of_a_cost_are_by_state_and_input():
+    problem = cart()
+    value, slopes = problem.kernel(problem.stage_cost, slopes=True)([[3, 1, 2, 7]], [0.5])
+    assert_array_equal([*value.flat, *slopes.flat], [17, 6, 7, 0.5])

@@ -215,3 +215,13 @@ def test_the_plot_shows_states_and_measurements_and_skips_a_wrap():
     np.testing.assert_allclose(state.get_ydata(), [0, 2, np.nan, 4 - 2 * np.pi])
     np.testing.assert_allclose(measured.get_xydata(), [[0, 0], [1, 4], [2, 8 - 4 * np.pi]])
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["x", "y, measured"]
+
+
+def test_a_torque_turns_the_pendulum_its_own_way():
+    lean = np.arcsin(-3 * 2 / 15)  # where gravity balances a torque of 2
+    np.testing.assert_allclose(systems.pendulum().step([lean, 0], 2), [lean, 0], atol=1e-12)
+
+
+def test_a_seed_gives_the_noise_of_numpys_generator():
+    run = SUM.simulate(0, 0, steps=4, measurement_cov=9, seed=7)
+    np.testing.assert_allclose(run.outputs[:, 0], np.random.default_rng(7).normal(0, 3, 5))

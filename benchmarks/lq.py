@@ -51,4 +51,4 @@ def no_horizon(n: int, m: int) -> Comparison:
         "SciPy": lambda: linalg.solve_discrete_are(A, B, S, R),
     }
     work = f"`lqr`, {n} states, no horizon"
-    return compare(work, lambda: lecfa.lqr(A, B, S, R).P, peers, tolerance=1e-9)
+    return compare(work, lambda: lecfa.lqr(A, B, S, R).P, peers, tolerance=1e-9, target=2)

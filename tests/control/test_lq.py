@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.linalg import solve_discrete_are
 
 from lecfa import lqr
 
@@ -71,6 +72,29 @@ def test_an_unseen_unstable_mode_is_still_stabilised():
 
 def test_a_stable_system_that_costs_nothing_is_left_alone():
     assert not lqr(0.5, 1, 0, 1).K.any()
+    for seed in range(20):
+        A, B, *_ = random_problem(seed, 4, 2)
+        assert not lqr(0.9 * A / np.abs(np.linalg.eigvals(A)).max(), B, 0, 1).K.any()
+
+
+@pytest.mark.parametrize("angle", np.arange(1, 12) / 8)
+def test_rounding_does_not_hide_a_free_mode_on_the_unit_circle(angle):
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    A, S = (turn @ np.diag(diagonal) @ turn.T for diagonal in ([1, 0.5], [0, 1]))
+    with pytest.raises(ValueError, match="mode at 1 is on the unit circle"):
+        lqr(A, turn @ [1, 1], S, 1)
+
+
+@pytest.mark.parametrize("h", [1e-2, 1e-5, 1e-8])
+def test_a_slow_pole_is_not_taken_for_one_on_the_unit_circle(h):
+    assert_allclose(lqr(1, h, 1, 1).P, (1 + np.sqrt(1 + 4 / h**2)) / 2, rtol=1e-15 / h)
+
+
+@given(problems)
+def test_no_horizon_agrees_with_scipy(problem):
+    A, B, S, R, cross = random_problem(*problem)
+    P = solve_discrete_are(A, B, S, R, s=cross)
+    assert_allclose(lqr(A, B, S, R, cross=cross).P, P, atol=1e-9 * np.abs(P).max())
 
 
 @given(problems)

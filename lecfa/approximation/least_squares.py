@@ -206,18 +206,28 @@ class Solver:
                 grown | (end.theta == start.theta) | (column_lengths(start.factor)[:-1] == 0)
             )
         flat = _runaways(start, end, 1 / RANK_TOLERANCE if stationary else 1e6)
-        for j in np.flatnonzero(doubtful & ~flat):
-            for reach in np.array([-0.1, 0.1]) * (max(before[j], after[j]) or 1.0):
-                theta = end.theta.copy()
-                theta[j] = np.clip(theta[j] + reach, *self.limits[:, j])
-                if theta[j] != end.theta[j]:
-                    flat[j] |= self.evaluate(theta).cost <= end.cost + self._noise
+        for j in np.flatnonzero(doubtful & ~flat).tolist():
+            probes = self._either_side(end, j, 0.1 * (max(before[j], after[j]) or 1.0))
+            level = any(probe.cost <= end.cost + self._noise for probe in probes)
+            flat[j] = level and not self._is_in_a_bowl(end, j)
         if flat.any():
             self.fail(
                 f"the cost has no minimum here in {quoted(compress(self.names, flat))}; the model "
                 "hardly responds. Start where the model overlaps the data, add bounds, or "
                 "simplify the model"
             )
+
+    def _is_in_a_bowl(self, end: Point, j: int) -> bool:
+        """Whether the cost rises as its slopes say. A share of a value near zero shows nothing."""
+        length, rise = column_lengths(end.factor)[j], 1e4 * self._noise
+        probes = self._either_side(end, j, math.sqrt(2 * rise) / length) if length else []
+        return bool(probes) and all(0.5 * rise < each.cost - end.cost < 2 * rise for each in probes)
+
+    def _either_side(self, end: Point, j: int, reach: float) -> list[Point]:
+        """The points at which one parameter has moved this far, or to its bounds."""
+        values = np.clip(end.theta[j] + np.array([-reach, reach]), *self.limits[:, j])
+        moving = np.arange(len(end.theta)) == j
+        return [self.evaluate(np.where(moving, v, end.theta)) for v in values if v != end.theta[j]]
 
 
 def _runaways(start: Point, end: Point, limit: float) -> NDArray[np.bool_]:

@@ -396,3 +396,13 @@ def test_a_stalled_search_is_no_answer():
     except ConvergenceError:
         return
     assert_allclose(values(fit), [6e-5, 3e-4, 1e-4], rtol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-7, 1e-6])
+def test_clean_data_determine_values_that_are_zero(noise):
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        t = np.append(0, np.cumsum(rng.uniform(0.05, 0.5, 30)))
+        y = np.cos(3 * t) + rng.normal(0, noise, len(t))
+        fit = fit_model(SPRING, y, t=t, guess={k: 8, b: 0.5, x: 0.8, v: 0})
+        assert_allclose(values(fit), [9, 0, 1, 0], atol=1e-7 + 10 * noise)

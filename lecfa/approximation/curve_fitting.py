@@ -191,7 +191,8 @@ def _fit_with_robust_noise(
         if math.isclose(estimate, noise, rel_tol=1e-3):
             break
         noise = estimate
-        solver.linearize = _problem(curve, loss, bend * noise)
+        # Rounding makes no outliers.
+        solver.linearize = _problem(curve, loss, bend * max(noise, 1e4 * floor))
         end = solver.minimize(solver.evaluate(theta))
         theta = end.theta
     return end, noise

@@ -221,7 +221,7 @@ class Solver:
         """Whether the cost rises as its slopes say. A share of a value near zero shows nothing."""
         length, rise = column_lengths(end.factor)[j], 1e4 * self._noise
         probes = self._either_side(end, j, math.sqrt(2 * rise) / length) if length else []
-        return bool(probes) and all(0.5 * rise < each.cost - end.cost < 2 * rise for each in probes)
+        return bool(probes) and all(rise / 1e3 < each.cost - end.cost < 2 * rise for each in probes)
 
     def _either_side(self, end: Point, j: int, reach: float) -> list[Point]:
         """The points at which one parameter has moved this far, or to its bounds."""

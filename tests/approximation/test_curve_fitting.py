@@ -310,3 +310,13 @@ def test_the_robust_noise_leaves_out_the_errors_that_a_fit_can_remove():
     fit = fit_curve(line, {x: times[:9]}, y, {a: 0, b: 1}, loss="huber")
     median = np.median(np.sort(np.abs(fit.residuals))[1:])
     assert_allclose(fit.noise, median / stats.norm.ppf(0.75), rtol=2e-3)
+
+
+@pytest.mark.parametrize("loss", ["huber", "cauchy"])
+@pytest.mark.parametrize("noise", [0, 1e-15, 1e-12])
+def test_a_robust_fit_to_clean_data_finds_values_that_are_zero(loss, noise):
+    for seed in range(40):
+        y = noisy_decay(seed, noise)
+        guess = {a: 2 + seed / 20, T: 1.2, b: 0.1, c: 0}
+        fit = fit_curve(decay + b + c * t, {t: times}, y, guess, loss=loss)
+        assert_allclose(values(fit), [3, 1.5, 0, 0], atol=1e-10)

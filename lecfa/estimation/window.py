@@ -238,7 +238,10 @@ def hold_bounds(win: Window, out: Sweep, rows: Rows) -> bool:
         k = rows[index]
         kalman.smooth_covariance(out.work, out.roots[k], out.links[k])
         for j in range(n):
-            out.softness[k, j] = _SOFTNESS * min(math.sqrt(out.roots[k, j, j]), win.scale[j])
+            room = min(math.sqrt(out.roots[k, j, j]), win.scale[j])
+            # Bounds that oppose each other leave less room, which their large multipliers show.
+            strain = max(abs(win.multipliers[k, j]) * room, 1.0)
+            out.softness[k, j] = _SOFTNESS * room / math.sqrt(strain)
             held |= out.side[k, j] != 0
     fewest, patience = len(rows) * n + 1, _PATIENCE
     for _ in range(100 + 10 * len(rows) * n):

@@ -15,6 +15,7 @@ from lecfa.estimation.window import NO, ZERO, Rows, Sweep, Window, hold_bounds, 
 from lecfa.triangular import norm, whiten
 
 MAX_ITERATIONS = 500
+_STALLS = 8  # steps that mend no defects, after which the bounds count as infeasible
 # The distance to the optimum, in standard deviations, and the defects, relative to the states.
 TOLERANCE, DEFECT_TOLERANCE = 1e-6, 1e-10
 
@@ -107,17 +108,22 @@ def assess(win: Window, out: Sweep, rows: Rows) -> tuple[float, float]:
 
 
 @jit_inner
-def _rescale(win: Window, out: Sweep, rows: Rows) -> None:
-    """Size each state by the terms that make it up, so that its defects can reach round-off."""
+def _widen_scale(win: Window, out: Sweep, rows: Rows, by_spread: bool) -> None:
+    """Size each state by the terms that make it up, so that its defects can reach round-off.
+
+    For a state at zero those terms say nothing, so its standard deviation counts too. Unless
+    ``by_spread``, it counts for no other state, since a wide prior would drown the terms.
+    """
     n = len(win.prior)
-    for j in range(n):
-        win.scale[j] = 1e-150
     for index, k in enumerate(rows):
         for j in range(n):
             size = abs(win.x[k, j]) + abs(win.gap[k, j]) + abs(out.step[k, j])
             for i in range(n if index else 0):
                 size += abs(win.A[k, j, i] * win.x[rows[index - 1], i])
             win.scale[j] = max(win.scale[j], size)
+    for j in range(n):
+        if by_spread or not win.scale[j]:
+            win.scale[j] = max(win.scale[j], 1e-2 * math.sqrt(out.cov[j, j]), 1e-150)
 
 
 @jit_inner
@@ -169,13 +175,17 @@ def _move(win: Window, out: Sweep, rows: Rows, length: float) -> float:
 def solve(win: Window, out: Sweep, s: Stepper, rows: Rows, most: int) -> int:
     """Find the optimum from a linearised start. Returns the iterations taken, or a failure."""
     price, previous, cost, defects, held = 0.0, 0.0, 0.0, 0.0, False
-    negligible = DEFECT_TOLERANCE * len(rows)
+    negligible, stalls = DEFECT_TOLERANCE * len(rows), 0
     for iteration in range(1, most + 1):
         smooth(win, out, rows, NO)
-        if iteration == 1 or previous > 1:
-            _rescale(win, out, rows)
-            cost, defects = assess(win, out, rows)
+        if is_far := iteration == 1 or previous > 1 or stalls > 1:
+            win.scale.fill(0.0)
+            _widen_scale(win, out, rows, stalls > 1)
         held = hold_bounds(win, out, rows)
+        if is_far:
+            if held:
+                _widen_scale(win, out, rows, NO)
+            cost, defects = assess(win, out, rows)
         slope, curvature, rounding = _promise(win, out, rows)
         if not curvature < math.inf:
             return stepping.NOT_FINITE
@@ -204,8 +214,13 @@ def solve(win: Window, out: Sweep, s: Stepper, rows: Rows, most: int) -> int:
         if defects < negligible and (done or stalled):
             out.solved[0] = 0 if held else len(rows)
             return iteration
-        if stalled and defects > unmended / 2:
-            break
+        # A bound may just have come into play, or a state be too near zero to have a size.
+        if (done or stalled) and defects > unmended / 2:
+            stalls += 1
+            if stalls == 2:
+                win.multipliers.fill(0.0)
+            elif stalled and stalls >= _STALLS:
+                break
     return INFEASIBLE if held and defects > negligible else NOT_CONVERGED
 
 

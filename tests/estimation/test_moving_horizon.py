@@ -453,3 +453,24 @@ def test_a_model_that_cannot_be_evaluated():
     assert len(lecfa.mhe(model, [1, nan, nan], **noise(1.5, 0, 0, 1)).mean) == 3
     with pytest.raises(lecfa.ConvergenceError, match=r"sample 2, .* not finite"):
         lecfa.mhe(model, [1, 1, 1], **noise(1.5, 0, 0, 1))
+
+
+@pytest.mark.parametrize("deviation", [1, 0.1, 1e-4])
+def test_bounds_that_oppose_the_data_and_a_prior_at_zero(deviation):
+    count, n = 4, 3
+    pick = np.eye(count * n).reshape(count, n, -1)
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        A, C = rng.normal(size=(n, n)) / 2, rng.normal(size=(1, n))
+        y, prior = rng.normal(size=count) * (seed % 2), rng.choice([1e-2, 1, 1e3], n)
+        lower = rng.choice([-0.3, 0, 0.5], n)
+        upper = lower + rng.choice([0.4, math.inf], n)
+        steps = (pick[1:] - A @ pick[:-1]) / 0.1
+        rows = np.vstack([*(C @ pick) / deviation, pick[0] / prior[:, None], *steps])
+        limits = np.tile(lower, count), np.tile(upper, count)
+        targets = np.append(y / deviation, np.zeros(count * n))
+        best = optimize.lsq_linear(rows, targets, limits, "bvls", tol=1e-15, max_iter=999).x
+        bounds = {f"x{j}": (lower[j], upper[j]) for j in range(n)}
+        given = noise(np.zeros(n), prior**2, 0.1**2, deviation**2)
+        estimate = lecfa.mhe(linear_model(A, C), y, np.zeros(n), **given, bounds=bounds)
+        assert_allclose(estimate.mean[-1], best[-n:], atol=1e-6)

@@ -79,12 +79,15 @@ class Solver:
         # Any NaN or overflow in the Jacobian has spread to the last entry of the factor.
         return Point(theta, cost if math.isfinite(cost + factor[-1, -1]) else math.inf, factor)
 
-    def minimize(self, start: Point) -> Point:
-        """Return a local minimum, or raise ``ConvergenceError`` with the path so far."""
+    def minimize(self, start: Point, rough: bool = False) -> Point:
+        """Return a local minimum, or raise ``ConvergenceError`` with the path so far.
+
+        A ``rough`` search saves passes, and may take a minimum at zero for a plateau.
+        """
         if not self._visited:
             self._accept(start)
         end, stationary = self._run(self, start)
-        self._require_minimum(start, end, stationary)
+        self._require_minimum(start, end, stationary, rough)
         return end
 
     def fail(self, reason: str) -> NoReturn:
@@ -190,7 +193,7 @@ class Solver:
                 limits[:, j] = self.limits[:, j]
         return self._descend(point, limits)[0]
 
-    def _require_minimum(self, start: Point, end: Point, stationary: bool) -> None:
+    def _require_minimum(self, start: Point, end: Point, stationary: bool, rough: bool) -> None:
         """Where derivatives cannot vouch for a minimum, see that the cost rises on both sides."""
         before, after = np.abs(start.theta), np.abs(end.theta)
         grown = after > 10 * before
@@ -209,7 +212,7 @@ class Solver:
         for j in np.flatnonzero(doubtful & ~flat).tolist():
             probes = self._either_side(end, j, 0.1 * (max(before[j], after[j]) or 1.0))
             level = any(probe.cost <= end.cost + self._noise for probe in probes)
-            flat[j] = level and not self._is_in_a_bowl(end, j)
+            flat[j] = level and (rough or not self._is_in_a_bowl(end, j))
         if flat.any():
             self.fail(
                 f"the cost has no minimum here in {quoted(compress(self.names, flat))}; the model "

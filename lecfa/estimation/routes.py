@@ -205,7 +205,7 @@ class Search:
 
     def _minimize(self, start: Point, precision: float, iterations: int) -> Point:
         self.solver.data_norm, self.left = self.norm + precision * self.spread, iterations - 1
-        return self.solver.minimize(start)
+        return self.solver.minimize(start, rough=precision == _ROUGH)
 
     def _linearize(self, theta: Array) -> tuple[float, Array]:
         if self.left < 0:

@@ -216,11 +216,11 @@ def solve(win: Window, out: Sweep, s: Stepper, rows: Rows, most: int) -> int:
             return iteration
         # A bound may just have come into play, or a state be too near zero to have a size.
         if (done or stalled) and defects > unmended / 2:
-            stalls += 1
+            stalls += held
+            if stalled and (stalls >= _STALLS or not held):
+                break
             if stalls == 2:
                 win.multipliers.fill(0.0)
-            elif stalled and stalls >= _STALLS:
-                break
     return INFEASIBLE if held and defects > negligible else NOT_CONVERGED
 
 

@@ -320,3 +320,11 @@ def test_a_robust_fit_to_clean_data_finds_values_that_are_zero(loss, noise):
         guess = {a: 2 + seed / 20, T: 1.2, b: 0.1, c: 0}
         fit = fit_curve(decay + b + c * t, {t: times}, y, guess, loss=loss)
         assert_allclose(values(fit), [3, 1.5, 0, 0], atol=1e-10)
+
+
+@pytest.mark.parametrize("unit", [1, 1e4, 1e8])
+def test_a_guess_of_zero_far_from_the_peak_is_no_answer(unit):
+    points = np.linspace(15, 35, 81)
+    peak = sp.exp(-(((x - m) / unit) ** 2))
+    with pytest.raises(ConvergenceError, match="no minimum here in 'm'"):
+        fit_curve(peak, {x: unit * points}, np.exp(-((points - 25) ** 2)), {m: 0})

@@ -10,7 +10,7 @@ from lecfa.control.riccati import SOLVED, solve_semidefinite, sweep
 
 _CIRCLE = 1e-6  # a repeated eigenvalue on the unit circle is computed about this far from it
 # Terminal weights, in natural units. Zero loses the fewest digits, but leaves alone an unstable
-# mode that costs nothing.
+# mode that costs nothing. The last two are for problems in which 1 is far from the answer.
 _STARTS = 0.0, 1.0, 1e-6, 1e6
 _DOUBLINGS = 45  # a pole that needs more is within 1e-12 of the unit circle
 

@@ -27,7 +27,7 @@ Flags = NDArray[np.bool_]
 # Numba would compile a function again for each literal argument.
 YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
-# An active bound is a measurement with this share of the state's own standard deviation. Each
+# An active bound is a measurement with at most this share of the state's standard deviation. Each
 # Gauss-Newton step shifts it by the last multiplier, which leaves 1e-8 of the remaining miss.
 _SOFTNESS = 1e-4
 _PATIENCE = 3  # turns for which the number of wrong bounds may fail to fall

@@ -108,12 +108,21 @@ def assess(win: Window, out: Sweep, rows: Rows) -> tuple[float, float]:
 
 
 @jit_inner
-def _widen_scale(win: Window, out: Sweep, rows: Rows, by_spread: bool) -> None:
-    """Size each state by the terms that make it up, so that its defects can reach round-off.
+def _rescale(win: Window, out: Sweep, rows: Rows, is_stuck: bool) -> None:
+    """Size each state afresh. One at zero is sized by its standard deviation.
 
-    For a state at zero those terms say nothing, so its standard deviation counts too. Unless
-    ``by_spread``, it counts for no other state, since a wide prior would drown the terms.
+    That would drown the others' sizes under a wide prior, so it counts for them only when stuck.
     """
+    win.scale.fill(0.0)
+    _widen_scale(win, out, rows)
+    for j in range(len(win.prior)):
+        if is_stuck or not win.scale[j]:
+            win.scale[j] = max(win.scale[j], 1e-2 * math.sqrt(out.cov[j, j]), 1e-150)
+
+
+@jit_inner
+def _widen_scale(win: Window, out: Sweep, rows: Rows) -> None:
+    """Size each state by the terms that make it up, so that its defects can reach round-off."""
     n = len(win.prior)
     for index, k in enumerate(rows):
         for j in range(n):
@@ -121,9 +130,6 @@ def _widen_scale(win: Window, out: Sweep, rows: Rows, by_spread: bool) -> None:
             for i in range(n if index else 0):
                 size += abs(win.A[k, j, i] * win.x[rows[index - 1], i])
             win.scale[j] = max(win.scale[j], size)
-    for j in range(n):
-        if by_spread or not win.scale[j]:
-            win.scale[j] = max(win.scale[j], 1e-2 * math.sqrt(out.cov[j, j]), 1e-150)
 
 
 @jit_inner
@@ -178,13 +184,13 @@ def solve(win: Window, out: Sweep, s: Stepper, rows: Rows, most: int) -> int:
     negligible, stalls = DEFECT_TOLERANCE * len(rows), 0
     for iteration in range(1, most + 1):
         smooth(win, out, rows, NO)
-        if is_far := iteration == 1 or previous > 1 or stalls > 1:
-            win.scale.fill(0.0)
-            _widen_scale(win, out, rows, stalls > 1)
+        is_stuck = stalls > 1
+        if rescales := iteration == 1 or previous > 1 or is_stuck:
+            _rescale(win, out, rows, is_stuck)
         held = hold_bounds(win, out, rows)
-        if is_far:
-            if held:
-                _widen_scale(win, out, rows, NO)
+        if rescales:
+            if held:  # the step within the bounds may be the longer one
+                _widen_scale(win, out, rows)
             cost, defects = assess(win, out, rows)
         slope, curvature, rounding = _promise(win, out, rows)
         if not curvature < math.inf:

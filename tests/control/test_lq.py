@@ -19,6 +19,10 @@ def random_problem(seed, n, m, stages=()):
     return A, B, C[..., :n, :n], C[..., n:, n:], C[..., :n, n:]
 
 
+def rotation(angle):
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
 @pytest.mark.parametrize("horizon", [None, 5])
 def test_singular_input_weight(horizon):
     lq = lqr(2, 1, 1, 0, horizon=horizon)
@@ -54,7 +58,7 @@ def test_not_stabilisable():
 @pytest.mark.parametrize(("mode", "shown"), [(2, "2"), (1, "1"), (-1.01, "-1.01")])
 @pytest.mark.parametrize("angle", [0.3, 0.7, 1.1])
 def test_an_unreachable_mode_in_other_coordinates(mode, shown, angle):
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    turn = rotation(angle)
     with pytest.raises(ValueError, match=f"cannot move the mode at {shown}"):
         lqr(turn @ np.diag([mode, 0.5]) @ turn.T, turn[:, 1], 1, 1)
 
@@ -79,7 +83,7 @@ def test_a_stable_system_that_costs_nothing_is_left_alone():
 
 @pytest.mark.parametrize("angle", np.arange(1, 12) / 8)
 def test_rounding_does_not_hide_a_free_mode_on_the_unit_circle(angle):
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    turn = rotation(angle)
     A, S = (turn @ np.diag(diagonal) @ turn.T for diagonal in ([1, 0.5], [0, 1]))
     with pytest.raises(ValueError, match="mode at 1 is on the unit circle"):
         lqr(A, turn @ [1, 1], S, 1)
